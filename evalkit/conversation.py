@@ -1,0 +1,41 @@
+"""Prompts, which are plain text or a conversation."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from evalkit.errors import EvalkitError
+
+Message: TypeAlias = dict[str, str]
+Prompt: TypeAlias = str | list[Message]
+
+
+def checked(prompt: object) -> Prompt:
+    if isinstance(prompt, str):
+        return prompt
+    if isinstance(prompt, Sequence) and prompt and all(map(_is_message, prompt)):
+        return [{"role": turn["role"], "content": turn["content"]} for turn in prompt]
+    raise EvalkitError('A prompt is text, or a list of {"role": ..., "content": ...} messages.')
+
+
+def checked_all(prompts: Sequence[object]) -> list[Prompt]:
+    if isinstance(prompts, str):
+        raise EvalkitError("Pass a list of prompts, not one string.")
+    return [checked(prompt) for prompt in prompts]
+
+
+def messages(prompt: Prompt) -> list[Message]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+
+
+def plain_text(prompt: Prompt) -> str:
+    """The prompt for a reader with no chat template: a lone user turn is just its text."""
+    turns = messages(prompt)
+    if len(turns) == 1 and turns[0]["role"] == "user":
+        return turns[0]["content"]
+    return "\n\n".join(f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns)
+
+
+def _is_message(turn: object) -> bool:
+    return isinstance(turn, Mapping) and all(
+        isinstance(turn.get(key), str) for key in ("role", "content")
+    )

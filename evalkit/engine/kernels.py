@@ -1,0 +1,73 @@
+"""Matrix products: oneDNN on x86 processors, and a float32 output head everywhere."""
+
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+def uses_onednn(tensor: Tensor) -> bool:
+    return _ONEDNN and tensor.is_cpu and tensor.dtype == torch.float32
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. Its float32 default, MKL, runs at half of oneDNN's rate on AMD processors."""
+    if uses_onednn(weight) and inputs.numel():
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return functional.linear(inputs, weight, bias)
+
+
+@contextmanager
+def tuned(model: nn.Module, head: list[nn.Module]) -> Iterator[None]:
+    """Run `model` for inference on these kernels, and leave it as it was found."""
+    modes = {module: module.training for module in model.modules()}
+    with ExitStack() as patches, torch.no_grad():
+        for module in modes:
+            # Subclasses, such as quantised layers, have a forward pass of their own.
+            if type(module) is not nn.Linear:
+                continue
+            if module in head and module.weight.dtype != torch.float32:
+                patches.enter_context(_forward(module, _in_float32(module)))
+            elif uses_onednn(module.weight):
+                fast = partial(linear, weight=module.weight, bias=module.bias)
+                patches.enter_context(_forward(module, fast))
+        try:
+            model.eval()
+            yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+
+@contextmanager
+def _forward(module: nn.Module, forward: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    # accelerate wraps `forward` to move tensors between devices, and calls `_old_forward`.
+    with patch.object(module, "_old_forward" if hasattr(module, "_hf_hook") else "forward", forward):
+        yield
+
+
+def _in_float32(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+    """Sixteen-bit logits are coarse enough to tie choices that the model tells apart."""
+
+    @cache
+    def parameters() -> tuple[Tensor, Tensor | None]:
+        return layer.weight.float(), None if layer.bias is None else layer.bias.float()
+
+    return lambda hidden: linear(hidden.float(), *parameters())
+
+
+def token_log_probs(logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+    """The log-probability of each target in its row of `logits`."""
+    logits = logits.float()
+    # A few rows at a time stay in a processor's cache.
+    chunks = logits.split(8 if logits.is_cpu else 1024)
+    normalisers = torch.cat([chunk.logsumexp(-1) for chunk in chunks])
+    rows, targets = rows.to(logits.device), targets.to(logits.device)
+    return logits[rows, targets] - normalisers[rows]

@@ -1,0 +1,201 @@
+"""Text to tokens, with the hazards of special tokens, joins and windows in one place."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from typing import Any, TypeAlias
+
+import numpy as np
+from jinja2 import TemplateError
+from numpy.typing import NDArray
+
+from evalkit.conversation import Prompt, messages, plain_text
+from evalkit.errors import RequestError
+
+Ids: TypeAlias = NDArray[np.int32]
+
+# Some templates print today's date, which would change the scores every night.
+_TEMPLATE_DATE = date(2025, 1, 1)
+_TEXTS_PER_CALL = 512
+
+
+def _ids(tokens: Sequence[int] = ()) -> Ids:
+    return np.array(tokens, dtype=np.int32)
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """One request. The choices of a question hold the same `context` array."""
+
+    context: Ids
+    answer: Ids = field(default_factory=_ids)
+    segments: Ids | None = None
+    truncated: bool = False
+
+    @property
+    def inputs(self) -> Ids:
+        """What a causal model reads: the answer's last token is scored but never fed."""
+        return np.concatenate([self.context, self.answer[:-1]])
+
+
+class Encoder:
+    def __init__(self, tokenizer: Any, window: int | None, seq2seq: bool = False) -> None:
+        self.tokenizer = tokenizer
+        self.window = window
+        self.seq2seq = seq2seq
+        bare = tokenizer.encode("a", add_special_tokens=False)
+        dressed = tokenizer.encode("a")
+        start = next((i for i in range(len(dressed)) if dressed[i : i + len(bare)] == bare), 0)
+        self._lead: list[int] = dressed[:start]
+        self._trail: list[int] = dressed[start + len(bare) :]
+
+    def continuations(
+        self, pairs: Sequence[tuple[Prompt, str]], truncate: bool = False, bos: bool = True
+    ) -> list[Tokens]:
+        """Tokens for scoring each continuation after its context."""
+        texts = list(self._split(pairs))
+        distinct = list(dict.fromkeys(context for context, _ in texts))
+        bare = dict(zip(distinct, map(_ids, self._encode(distinct)), strict=True))
+        dressed = {text: self._dress(ids, bos, self.seq2seq) for text, ids in bare.items()}
+        # An encoder-decoder starts its answer afresh; a causal model reads on from the context.
+        wholes = self._encode([("" if self.seq2seq else head) + tail for head, tail in texts])
+        requests = []
+        for index, ((context, continuation), whole) in enumerate(zip(texts, wholes, strict=True)):
+            head = [] if self.seq2seq else bare[context].tolist()
+            answer = whole[len(head) :] if whole[: len(head)] == head else self._alone(continuation)
+            request = Tokens(dressed[context], _ids(answer))
+            requests.append(self._fit(index, request, truncate))
+        return requests
+
+    def prompts(self, prompts: Sequence[Prompt], room: int, truncate: bool) -> list[Tokens]:
+        """Tokens to generate from, leaving `room` for the answer."""
+        chat = bool(self.tokenizer.chat_template)
+        texts = [self._render(i, messages(p) if chat else p) for i, p in enumerate(prompts)]
+        room = 0 if self.seq2seq else room
+        return [
+            self._fit(index, Tokens(self._dress(_ids(ids), eos=self.seq2seq)), truncate, room)
+            for index, ids in enumerate(self._encode(texts))
+        ]
+
+    def exchanges(self, pairs: Sequence[tuple[Prompt, str]], truncate: bool) -> list[Tokens]:
+        """Tokens of each prompt with its response, for a reward model to read whole."""
+        chat = bool(self.tokenizer.chat_template)
+        if not chat and self.tokenizer.sep_token:
+            return [self._text_pair(index, *pair, truncate) for index, pair in enumerate(pairs)]
+        texts = [
+            self._chat(index, [*messages(prompt), {"role": "assistant", "content": response}])
+            if chat
+            else f"{plain_text(prompt)}\n\n{response}"
+            for index, (prompt, response) in enumerate(pairs)
+        ]
+        return [
+            self._fit(index, Tokens(self._dress(_ids(ids), eos=not chat)), truncate)
+            for index, ids in enumerate(self._encode(texts))
+        ]
+
+    def _split(self, pairs: Sequence[tuple[Prompt, str]]) -> Iterator[tuple[str, str]]:
+        """Move the boundary to where tokenizers put it: white space starts the next word."""
+        previous: Prompt | None = None
+        for index, (prompt, continuation) in enumerate(pairs):
+            is_chat = not isinstance(prompt, str)
+            if prompt != previous:
+                previous, text = prompt, self._render(index, prompt)
+                # The newline that ends an assistant header belongs to the header.
+                context = text.rstrip(" " if is_chat and self.tokenizer.chat_template else None)
+            if is_chat and text[-1:].isspace():
+                continuation = continuation.removeprefix(" ")
+            yield context, text[len(context) :] + continuation if continuation else ""
+
+    def _render(self, index: int, prompt: Prompt) -> str:
+        if isinstance(prompt, str):
+            return prompt
+        if not self.tokenizer.chat_template:
+            return f"{plain_text(prompt)}\n\n"
+        text = self._chat(index, prompt, add_generation_prompt=True)
+        # Templates with no switch for thinking open the block themselves.
+        return f"{text}\n</think>\n\n" if text.rstrip().endswith("<think>") else text
+
+    def _chat(self, index: int, conversation: Prompt, **options: bool) -> str:
+        try:
+            return self.tokenizer.apply_chat_template(
+                conversation,
+                tokenize=False,
+                enable_thinking=False,
+                strftime_now=_TEMPLATE_DATE.strftime,
+                **options,
+            )
+        except TemplateError as error:
+            raise RequestError(index, f"is refused by the chat template: {error}") from error
+
+    def _encode(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        for start in range(0, len(texts), _TEXTS_PER_CALL):
+            yield from self.tokenizer(
+                texts[start : start + _TEXTS_PER_CALL],
+                add_special_tokens=False,
+                return_attention_mask=False,
+                verbose=False,
+            )["input_ids"]
+
+    def _dress(self, ids: Ids, bos: bool = True, eos: bool = False) -> Ids:
+        """Add the tokenizer's own special tokens, once."""
+        starts_with_lead = ids[: len(self._lead)].tolist() == self._lead
+        if bos and not starts_with_lead:
+            ids = np.concatenate([_ids(self._lead), ids])
+        elif not bos and len(ids) and ids[0] == self.tokenizer.bos_token_id:
+            ids = ids[1:]
+        if eos:
+            ids = np.concatenate([ids, _ids(self._trail)])
+        if len(ids):
+            return ids
+        starts = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id)
+        return _ids([token for token in starts if token is not None][:1])
+
+    def _alone(self, continuation: str) -> list[int]:
+        """Tokens for an answer whose start would merge with the context's end.
+
+        Every choice then follows the same context tokens, and all its text is scored. The
+        newline keeps SentencePiece from adding a space that the text does not have.
+        """
+        newline, joined, alone = self._encode(["\n", f"\n{continuation}", continuation])
+        return joined[len(newline) :] if joined[: len(newline)] == newline else alone
+
+    def _text_pair(self, index: int, prompt: Prompt, response: str, truncate: bool) -> Tokens:
+        # In lists, because a lone empty response would be taken for no second text at all.
+        texts = [plain_text(prompt)], [response]
+        encoded = self.tokenizer(*texts, verbose=False)
+        too_long = self._excess(index, len(encoded["input_ids"][0]), truncate) > 0
+        if too_long:
+            encoded = self.tokenizer(*texts, truncation=True, max_length=self.window)
+        segments = _ids(encoded["token_type_ids"][0]) if "token_type_ids" in encoded else None
+        return Tokens(_ids(encoded["input_ids"][0]), segments=segments, truncated=too_long)
+
+    def _fit(self, index: int, request: Tokens, truncate: bool, room: int = 0) -> Tokens:
+        """Cut the start of the context, after any BOS, and only then the end of the answer."""
+        context, answer = request.context, request.answer
+        if not len(context):
+            raise RequestError(index, "has an empty context, and the tokenizer has no BOS or EOS.")
+        fed = len(context) + room + (0 if self.seq2seq else max(len(answer) - 1, 0))
+        excess = self._excess(index, fed, truncate)
+        if not excess:
+            return request
+        lead = min(len(self._lead), len(context) - 1)
+        cut = min(excess, len(context) - lead - 1)
+        if excess > cut and not len(answer):
+            raise RequestError(index, f"has no room for {room} new tokens. Ask for fewer.")
+        return replace(
+            request,
+            context=np.delete(context, slice(lead, lead + cut)),
+            answer=answer[: len(answer) - (excess - cut)],
+            truncated=True,
+        )
+
+    def _excess(self, index: int, length: int, truncate: bool) -> int:
+        if self.window is None or length <= self.window:
+            return 0
+        if not truncate:
+            raise RequestError(
+                index,
+                f"needs {length:,} tokens, but the model's window is {self.window:,}. Shorten it, "
+                "or cut and count such items with --truncate (truncate=True).",
+            )
+        return length - self.window

@@ -1,0 +1,1 @@
+"""Models by content: finding, hashing, caching and asking them, with weights loaded on demand."""

@@ -1,0 +1,62 @@
+"""What identifies a model, and what passes between it and its backend."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+from evalkit.errors import EvalkitError, first_line, unknown
+from evalkit.models.checkpoint import Checkpoint
+
+Head = Literal["language", "classifier"]
+Job = Literal["loglikelihood", "classify", "generate"]
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+class Answer(NamedTuple):
+    value: Any
+    truncated: bool = False
+    hit_limit: bool = False
+
+
+class Facts(NamedTuple):
+    """What callers need to know of a model, cached so that asking loads no weights."""
+
+    has_chat_template: bool
+    labels: list[str]
+
+
+@dataclass(frozen=True)
+class Spec:
+    checkpoint: Checkpoint
+    head: Head
+    device: str
+    dtype: str
+    trust_remote_code: bool
+
+    @classmethod
+    def resolve(
+        cls, source: str, head: Head, device: object, dtype: object, trust_remote_code: bool
+    ) -> Self:
+        """By default: the GPU in the checkpoint's dtype, or else the CPU in float32."""
+        dtype_name = str(dtype or "auto").removeprefix("torch.")
+        if dtype_name not in ("auto", *DTYPES):
+            raise unknown("dtype", dtype_name, DTYPES)
+        device_name = _device(str(device or "auto"))
+        checkpoint = Checkpoint.find(source)
+        if dtype_name == "auto":
+            dtype_name = "float32" if device_name == "cpu" else checkpoint.dtype
+        return cls(checkpoint, head, device_name, dtype_name, trust_remote_code)
+
+
+def _device(name: str) -> str:
+    import torch
+
+    if name == "auto":
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        return accelerator.type if accelerator else "cpu"
+    try:
+        torch.empty(1, device=name)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise EvalkitError(
+            f"Cannot use the device {name!r}: {first_line(error)}. Try cpu, cuda or cuda:1."
+        ) from error
+    return name

@@ -1,0 +1,48 @@
+"""Progress and time left for long work, shown even while pytest captures output."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from time import monotonic
+
+from evalkit import context
+
+QUIET_SECONDS = 3.0
+TERMINAL_SECONDS = 0.5
+LOG_SECONDS = 30.0
+# Save the cursor, write, and restore it, so that pytest's own line is left as it was.
+_IN_PLACE = "\x1b7\x1b[?7l\x1b[K{}\x1b[?7h\x1b8"
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with the number of requests just finished."""
+    started = monotonic()
+    due = started + QUIET_SECONDS
+    done = 0
+    in_place = False
+
+    def advance(count: int) -> None:
+        nonlocal done, due, in_place
+        done += count
+        now = monotonic()
+        if now < due or not 0 < done < total:
+            return
+        left = timedelta(seconds=round((now - started) * (total - done) / done))
+        line = f"{label}: {done / total:.0%} of {total:,} requests, {left} left"
+        with context.current().uncaptured():
+            in_place = sys.stderr.isatty()
+            _write(_IN_PLACE.format(f" {line}") if in_place else f"\n{line} ")
+        due = now + (TERMINAL_SECONDS if in_place else LOG_SECONDS)
+
+    try:
+        yield advance
+    finally:
+        if in_place:
+            with context.current().uncaptured():
+                _write(_IN_PLACE.format(""))
+
+
+def _write(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)
