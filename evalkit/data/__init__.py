@@ -1,0 +1,1 @@
+"""Questions, preference pairs and answers, from files and from the Hub."""

@@ -1,0 +1,143 @@
+"""A named sequence of items of any kind: ids, selection, sampling and fingerprints."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeVar
+
+from evalkit import context
+from evalkit.data.rows import column_key
+from evalkit.digest import digest, draw
+from evalkit.errors import EvalkitError, unknown
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    id: str = ""
+    category: str = ""
+    # Items that share a passage or a prompt are not independent evidence.
+    cluster: str = ""
+    origin: str = field(default="", compare=False)
+    # A private item's text stays out of results and reports.
+    private: bool = False
+
+    @property
+    def content(self) -> object:
+        """What the model is shown."""
+        raise NotImplementedError
+
+    @property
+    def gold(self) -> object:
+        """What it is marked against."""
+        raise NotImplementedError
+
+    @property
+    def text(self) -> str:
+        """What stands for the item in a report."""
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return f"Item {self.id}" + (f" ({self.origin})" if self.origin else "")
+
+
+R = TypeVar("R", bound=Record)
+
+
+class Dataset(Sequence[R], Generic[R]):
+    """`examples` gives few-shot examples. By default they come from the set itself."""
+
+    def __init__(
+        self,
+        name: str,
+        items: Iterable[R],
+        examples: Callable[[], Sequence[R]] | None = None,
+    ) -> None:
+        self.name = name
+        self._items = everything = list(_identified(items))
+        if not everything:
+            raise EvalkitError(f"{name} has no items.")
+        self.examples = examples or (lambda: sorted(everything, key=lambda item: draw(item.id)))
+
+    @classmethod
+    def given(cls, value: object, kind: type[R]) -> Dataset[R] | None:
+        """Items that are in memory already, or None if `value` says where to find some."""
+        if not isinstance(value, list | tuple | Dataset):
+            return None
+        if not value or not all(isinstance(item, kind) for item in value):
+            raise EvalkitError(f"No items: expected at least one {kind.__name__}, and only those.")
+        return value if isinstance(value, Dataset) else Dataset("items", value)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[R]:
+        return iter(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._with(self._items[index]) if isinstance(index, slice) else self._items[index]
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {len(self):,} items>"
+
+    def filter(self, keep: Callable[[R], object]) -> Self:
+        return self._with([item for item in self if keep(item)])
+
+    def select(self, names: Sequence[str], groups: Mapping[str, Sequence[str]] = {}) -> Self:
+        """The items of some categories, or of named groups of them. No names select all."""
+        known = {item.category: [item.category] for item in self} | dict(groups)
+        members = defaultdict(list)
+        for name, categories in known.items():
+            members[column_key(name)] += categories
+        for name in names:
+            if column_key(name) not in members:
+                raise unknown(f"category in {self.name}", name, sorted(known))
+        wanted = {category for name in names for category in members[column_key(name)]}
+        return self.filter(lambda item: item.category in wanted) if names else self
+
+    def sample(self, limit: int | None = None) -> Self:
+        """A seeded sample with one item from each category, and the rest in proportion."""
+        limit = context.current().limit if limit is None else limit
+        if not self or (limit is not None and limit < 1):
+            raise EvalkitError(f"{self.name} has no items to score. A limit must be at least 1.")
+        if limit is None or limit >= len(self):
+            return self
+        sizes = Counter(item.category for item in self)
+        taken: Counter[str] = Counter()
+        priority = {}
+        for item in sorted(self, key=lambda item: draw("sample", item.id)):
+            rank = taken[item.category]
+            taken[item.category] += 1
+            priority[item.id] = rank and (rank + 0.5) / sizes[item.category]
+        chosen = set(sorted(priority, key=priority.__getitem__)[:limit])
+        return self.filter(lambda item: item.id in chosen)
+
+    def fingerprints(self) -> dict[str, str]:
+        """Hashes that ignore row order, kept apart so that a difference can be named."""
+        items = sorted(self, key=lambda item: item.id)
+        return {
+            "items": digest([item.id for item in items]),
+            "text": digest([item.content for item in items]),
+            "gold": digest([item.gold for item in items]),
+        }
+
+    def _with(self, items: list[R]) -> Self:
+        subset = copy(self)
+        subset._items = items
+        return subset
+
+
+def _identified(items: Iterable[R]) -> Iterator[R]:
+    """Give every item a unique id and a cluster. Neither depends on its row number."""
+    seen: Counter[str] = Counter()
+    for item in items:
+        content = digest(item.content)[:12]
+        name = base = item.id or content
+        while seen[name]:
+            seen[base] += 1
+            name = f"{base}#{seen[base]}"
+        seen[name] += 1
+        yield replace(item, id=name, cluster=item.cluster or content)

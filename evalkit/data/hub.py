@@ -1,0 +1,80 @@
+"""Data sets from the Hub, or from a folder of downloaded ones."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evalkit.data.dataset import R
+from evalkit.data.rows import Row
+from evalkit.errors import EvalkitError, first_line
+
+
+def read_hub(name: str, config: str | None, split: str | None, data_dir: str | None) -> list[Row]:
+    """With no `split`: the test split, or the only one."""
+    import datasets
+
+    location = name
+    if data_dir:
+        location = str(Path(data_dir, name).expanduser())
+        if not Path(location).is_dir():
+            raise EvalkitError(f"{location} does not exist. {_download_hint(name, data_dir)}")
+
+    def load(**options: Any) -> Any:
+        loaded = datasets.load_dataset(location, config, split=split, **options)
+        if split:
+            return loaded
+        if "test" in loaded or len(loaded) == 1:
+            return loaded["test" if "test" in loaded else next(iter(loaded))]
+        raise EvalkitError(f'{name} has the splits {", ".join(loaded)}. Use "{name}:split=NAME".')
+
+    try:
+        with _no_progress_bars(datasets):
+            data = load()
+            if data.info.builder_name == "csv":
+                # The CSV loader would turn the choice "None" into nothing, and "007" into 7.
+                text = {column: datasets.Value("string") for column in data.column_names}
+                data = load(features=datasets.Features(text), na_filter=False)
+    except EvalkitError:
+        raise
+    except Exception as error:
+        raise EvalkitError(
+            f"Cannot load the data set {location}: {first_line(error)}. Check the name. If it is "
+            f"gated or private, accept its terms at https://huggingface.co/datasets/{name} and run "
+            f"`hf auth login`. {_download_hint(name, data_dir or 'DIR')}"
+        ) from error
+    return [
+        Row.of(f"{name} {data.split} row {number}", record.items(), str(data.split))
+        for number, record in enumerate(data.to_list(), 1)
+    ]
+
+
+def convert(rows: list[Row], item: Callable[[Row], R]) -> list[R]:
+    """The items of a public set, whose columns are known."""
+    items = []
+    for row in rows:
+        try:
+            items.append(replace(item(row), origin=row.origin))
+        except (EvalkitError, LookupError, TypeError, ValueError) as error:
+            problem = first_line(error).removeprefix(f"{row.origin}: ")
+            raise row.error(f"not in this data set's published layout ({problem})") from error
+    return items
+
+
+def _download_hint(name: str, folder: str) -> str:
+    return (
+        f"Where the Hub can be reached, `hf download {name} --repo-type dataset --local-dir "
+        f"{folder}/{name}` makes a copy to read with --data-dir {folder}."
+    )
+
+
+@contextmanager
+def _no_progress_bars(datasets: Any) -> Iterator[None]:
+    shown = datasets.is_progress_bar_enabled()
+    datasets.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if shown:
+            datasets.enable_progress_bars()
