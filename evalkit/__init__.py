@@ -22,15 +22,15 @@ if TYPE_CHECKING:
     from evalkit.scores.pooled import overall as overall
     from evalkit.scores.pooled import pool as pool
     from evalkit.scores.preferences import evaluate_reward as evaluate_reward
-    from evalkit.scores.result import Score as Score
     from evalkit.scores.reward_checks import check_consistency as check_consistency
     from evalkit.scores.reward_checks import check_length_bias as check_length_bias
     from evalkit.scores.reward_checks import check_position_bias as check_position_bias
     from evalkit.scores.reward_checks import check_ratings as check_ratings
+    from evalkit.scores.score import Score as Score
 
 _HOMES = {
     "Item": "data.items",
-    "Score": "scores.result",
+    "Score": "scores.score",
     "check_consistency": "scores.reward_checks",
     "check_length_bias": "scores.reward_checks",
     "check_position_bias": "scores.reward_checks",
@@ -48,7 +48,7 @@ _HOMES = {
     "overall": "scores.pooled",
     "pool": "scores.pooled",
 }
-__all__ = ["EvalkitError", *_HOMES]  # noqa: PLE0604
+__all__ = ["EvalkitError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evalkit.scores.result import Result, Score
+    from evalkit.scores.result import Result
+    from evalkit.scores.score import Score
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,10 @@ class Context:
     truncate: bool = False
     cache: bool = True
     early_stop: bool = False
-    fixtures: Path | None = None
+    find_fixture: Callable[[str], Path | None] = lambda name: None
     on_result: Callable[[Result], None] = lambda result: None
-    on_comparison: Callable[[Score], None] = lambda score: None
+    on_comparison: Callable[[Score, bool], None] = lambda score, outcome: None
+    on_note: Callable[[str], None] = lambda note: None
     uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext
 
 

@@ -67,8 +67,10 @@ class Dataset(Sequence[R], Generic[R]):
         """Items that are in memory already, or None if `value` says where to find some."""
         if not isinstance(value, list | tuple | Dataset):
             return None
-        if not value or not all(isinstance(item, kind) for item in value):
-            raise EvalkitError(f"No items: expected at least one {kind.__name__}, and only those.")
+        if not value:
+            raise EvalkitError("There are no items to score.")
+        if not all(isinstance(item, kind) for item in value):
+            return None
         return value if isinstance(value, Dataset) else Dataset("items", value)
 
     def __len__(self) -> int:

@@ -38,7 +38,9 @@ class Exchange(Record):
         return plain_text(self.prompt)
 
 
-def load_exchanges(spec: Any, data_dir: Any = None, rated: Sequence[str] = ()) -> Dataset[Exchange]:
+def load_exchanges(
+    spec: Any, data_dir: Any = None, rated: Sequence[str] = (), answered: bool = True
+) -> Dataset[Exchange]:
     """A file, a Hub id, or a `{prompt: answer}` mapping. `rated` are columns of numbers."""
     if isinstance(spec, Mapping):
         spec = [Exchange(prompt, answer) for prompt, answer in spec.items()]
@@ -51,7 +53,9 @@ def load_exchanges(spec: Any, data_dir: Any = None, rated: Sequence[str] = ()) -
     exchanges = []
     for row in table.rows:
         prompt = read_prompt(table, row)
-        if not table["answer"] and not isinstance(prompt, str):
+        if not answered:
+            answer = ""
+        elif not table["answer"] and not isinstance(prompt, str):
             prompt, answer = split_last_turn(row, prompt)
         else:
             _, answer = read_response(row, table.require("answer"))

@@ -47,7 +47,7 @@ class Row:
         value = self.cells.get(column) if column else None
         if isinstance(value, Unreadable):
             raise self.error(value.reason)
-        return value
+        return value.tolist() if hasattr(value, "tolist") else value
 
     def text(self, column: str | None) -> str:
         return self.as_text(self.get(column))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from evalkit import context
 from evalkit.data.files import SUFFIXES, Layout, read_rows
@@ -24,38 +24,46 @@ def bundled(folder: str) -> Path:
     return (installed if installed.is_dir() else package.parent) / folder
 
 
+def _records(rows: Any) -> list[Mapping[str, Any]]:
+    rows = rows.to_dict("records") if hasattr(rows, "iloc") else rows
+    records = list(rows) if isinstance(rows, Iterable) else [rows]
+    if not all(isinstance(record, Mapping) for record in records):
+        raise EvalkitError("Expected a name, a file, a Hub id, or a list of items or of dicts.")
+    return records
+
+
 @dataclass(frozen=True)
 class Source:
     target: str
     categories: tuple[str, ...]
     settings: dict[str, str]
     data_dir: str | None
+    records: Sequence[Mapping[str, Any]] | None = None
 
     @classmethod
     def parse(
         cls,
-        spec: object,
+        spec: Any,
         data_dir: str | os.PathLike[str] | None = None,
         categories: Iterable[str] | str = (),
         **settings: str,
     ) -> Self:
-        if not isinstance(spec, str | os.PathLike):
-            raise EvalkitError(f"Expected a name, a file or items, not a {type(spec).__name__}.")
-        text = os.fspath(spec)
+        """`spec` can also be rows in memory: dicts, a DataFrame or a `datasets.Dataset`."""
+        records = None if isinstance(spec, str | os.PathLike) else _records(spec)
+        text = os.fspath(spec) if records is None else "items"
         # A colon before a slash is a drive letter's.
         target, *parts = [text] if os.path.isfile(text) else re.split(r":(?![\\/])", text)  # noqa: PTH113
         named = [name for part in parts if "=" not in part for name in part.split("+")]
         named += [categories] if isinstance(categories, str) else categories
         given = dict(part.split("=", 1) for part in parts if "=" in part)
         folder = os.fspath(data_dir) if data_dir else context.current().data_dir
-        return cls(target, tuple(sorted(named)), given | settings, folder)
+        return cls(target, tuple(sorted(named)), given | settings, folder, records)
 
     @property
     def path(self) -> Path | None:
         if self.target in STARTER_SETS:
             file = f"{self.target}.jsonl"
-            own = context.current().fixtures
-            return own / file if own and (own / file).exists() else bundled("fixtures") / file
+            return context.current().find_fixture(file) or bundled("fixtures") / file
         path = Path(self.target).expanduser()
         return path if path.suffix.lower() in SUFFIXES or path.is_file() else None
 
@@ -89,6 +97,8 @@ class Source:
 
     def _rows(self, layout: Layout, public: Iterable[str]) -> list[Row]:
         get = self.settings.get
+        if self.records is not None:
+            return [Row.of(f"row {n}", row.items()) for n, row in enumerate(self.records, 1)]
         if path := self.path:
             if not path.is_file():
                 raise EvalkitError(f"There is no file {path} (looking from {Path.cwd()}).")

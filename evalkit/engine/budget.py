@@ -30,7 +30,9 @@ class Budget:
             return work()
         except RuntimeError as error:
             # The processor's allocator raises a plain RuntimeError.
-            if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
+            if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(
+                error
+            ):
                 raise
         if not divisible:
             raise EvalkitError(

@@ -49,7 +49,9 @@ def tuned(model: nn.Module, head: list[nn.Module]) -> Iterator[None]:
 @contextmanager
 def _forward(module: nn.Module, forward: Callable[[Tensor], Tensor]) -> Iterator[None]:
     # accelerate wraps `forward` to move tensors between devices, and calls `_old_forward`.
-    with patch.object(module, "_old_forward" if hasattr(module, "_hf_hook") else "forward", forward):
+    with patch.object(
+        module, "_old_forward" if hasattr(module, "_hf_hook") else "forward", forward
+    ):
         yield
 
 

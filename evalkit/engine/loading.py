@@ -25,7 +25,7 @@ def wrap(model: Any, tokenizer: Any, head: Head) -> Backend:
     """A backend for a model already in memory."""
     if not isinstance(model, torch.nn.Module):
         raise EvalkitError(
-            f"Cannot load a {type(model).__name__}. Pass a Hub id, a folder or a transformers model."
+            f"Cannot load a {type(model).__name__}. Pass a Hub id, a folder or a model."
         )
     if tokenizer is None:
         if not (source := getattr(model, "name_or_path", "")):
@@ -58,15 +58,25 @@ def load_pretrained(spec: Spec, new_head: bool = False) -> tuple[Any, Any]:
     if new_head:
         missing = {name for name in missing if name.startswith(f"{model.base_model_prefix}.")}
     if missing:
-        kind = "reward model" if spec.head == "classifier" else "language model"
+        mend = "it is not a language model"
+        if spec.head == "classifier":
+            mend = "it has no reward head: a language model judges as kind pairwise or implicit"
         raise EvalkitError(
             f"{checkpoint.source} has no weights for {', '.join(sorted(missing)[:3])}, which "
-            f"would be random. It is incomplete, or it is not a {kind} of this kind."
+            f"would be random. It is incomplete, or {mend}."
         )
     if checkpoint.base:
         model = _with_adapter(model, checkpoint, adapter_shapes)
-    own_tokenizer = any(checkpoint.folder.glob("tokenizer*"))
-    tokenizer = _tokenizer(str((checkpoint if own_tokenizer else base).folder), **remote)
+    tokenizer = _tokenizer(str(checkpoint.tokenizer_folder), **remote)
+    if policy := spec.tokenizer_from:
+        own = tokenizer.get_vocab().items()
+        tokenizer = _tokenizer(str(policy.tokenizer_folder), **remote)
+        # Chat tuning renames a few special tokens.
+        if len(own & tokenizer.get_vocab().items()) < 0.99 * len(own):
+            raise EvalkitError(
+                f"{checkpoint.source} and {policy.source} have different vocabularies. The "
+                "reference must be the model that the policy was trained from."
+            )
     checkpoint.check_unchanged()
     return model, tokenizer
 

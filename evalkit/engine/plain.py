@@ -30,7 +30,9 @@ def log_likelihoods(
     def forward(batch: Sequence[int]) -> dict[int, float]:
         keep = max(reads[row] for row in batch)
         with _head_on_last(model, keep):
-            output = model(input_ids=stacked([inputs[row] for row in batch], model), use_cache=False)
+            output = model(
+                input_ids=stacked([inputs[row] for row in batch], model), use_cache=False
+            )
         placed = {
             index: (at, keep - len(requests[index].answer))
             for at, row in enumerate(batch)

@@ -59,6 +59,11 @@ class Checkpoint:
         return config.get("dtype") or config.get("torch_dtype") or "float32"
 
     @property
+    def tokenizer_folder(self) -> Path:
+        inherits = self.base and not any(self.folder.glob("tokenizer*"))
+        return self.base.tokenizer_folder if self.base and inherits else self.folder
+
+    @property
     def size(self) -> int:
         return sum(size for size, _ in self.stamps.values())
 

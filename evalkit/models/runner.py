@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,13 @@ class Runner:
         tokenizer: object = None,
         trust_remote_code: bool = False,
         replicas: int = 0,
+        tokens_of: Runner | None = None,
     ) -> None:
+        if isinstance(source, Runner):
+            if not source._spec:
+                raise EvalkitError("Pass the transformers model itself, not evalkit's wrapper.")
+            own = source._spec
+            source, device, dtype = own.checkpoint.source, device or own.device, dtype or own.dtype
         self._backend: Backend | Replicas | None = None
         self._replicas = replicas
         self._spec: Spec | None = None
@@ -51,13 +58,17 @@ class Runner:
             if tokenizer is not None:
                 raise EvalkitError("tokenizer= is for a model in memory; a checkpoint has its own.")
             spec = Spec.resolve(os.fspath(source), head, device, dtype, trust_remote_code)
+            if tokens_of:
+                if not tokens_of._spec:
+                    raise EvalkitError("Pass both models in memory, or both as checkpoints.")
+                spec = replace(spec, tokenizer_from=tokens_of._spec.checkpoint)
             self._spec = spec
             self._cache = Cache(cache_path() if cache and context.current().cache else None)
             self._identity = digest(
                 ENGINE_VERSION,
                 version("transformers"),
                 [spec.checkpoint.digest, head, spec.device.partition(":")[0], spec.dtype],
-                trust_remote_code,
+                [trust_remote_code, spec.tokenizer_from and spec.tokenizer_from.digest],
             )
         else:
             from evalkit.engine.loading import wrap
@@ -67,6 +78,8 @@ class Runner:
                     "A model in memory runs where and as it is. Move it with .to(), or pass its "
                     "folder to use device=, dtype= or replicas=."
                 )
+            if tokens_of:
+                tokenizer = getattr(tokens_of.backend, "tokenizer", tokenizer)
             # Never cached: its weights can change between two calls.
             self._backend = wrap(source, tokenizer, head)
             self._identity = ""
@@ -75,7 +88,9 @@ class Runner:
     @property
     def info(self) -> ModelInfo:
         if spec := self._spec:
-            return ModelInfo(spec.checkpoint.source, spec.checkpoint.digest, spec.dtype, spec.device)
+            return ModelInfo(
+                spec.checkpoint.source, spec.checkpoint.digest, spec.dtype, spec.device
+            )
         backend: Any = self._backend
         model = backend.model
         return ModelInfo(
@@ -84,6 +99,11 @@ class Runner:
             str(model.dtype).removeprefix("torch."),
             str(model.device),
         )
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it will answer the same later. A model in memory may be trained meanwhile."""
+        return self._spec is not None
 
     @property
     def backend(self) -> Backend | Replicas:

@@ -31,6 +31,8 @@ class Spec:
     device: str
     dtype: str
     trust_remote_code: bool
+    # A reference model must read the very tokens that its policy reads.
+    tokenizer_from: Checkpoint | None = None
 
     @classmethod
     def resolve(

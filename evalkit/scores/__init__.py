@@ -1,0 +1,1 @@
+"""Per-item results first, and scores as their means."""

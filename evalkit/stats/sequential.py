@@ -1,0 +1,73 @@
+"""Is the full run's verdict settled by the clusters seen so far?
+
+Clusters arrive in random order, without replacement. A gambler bets on each against a claim
+about the full total. If the claim is true, the chance that his wealth ever multiplies by 1 / RISK
+is at most RISK (Ville's inequality), however often one looks.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, ndtri, stdtrit
+
+from evalkit.stats.intervals import Values
+from evalkit.stats.paired import ROUNDING, Rule
+
+LOOKS = (0.02, 0.035, 0.05, 0.07, 0.09, 0.13, 0.2, 0.3, 0.45, 0.6, 0.8)
+# A gate can err by three such risks: on its floor, on its drop, and on the drop's variance.
+RISK = 3e-4
+_STAKES = np.array([0.02, 0.05, 0.12, 0.25, 0.5, 0.85])[:, None]
+
+
+@dataclass(frozen=True)
+class Population:
+    items: int
+    clusters: int
+    largest_cluster: int
+
+
+def floor_verdict(totals: Values, population: Population, floor: float) -> bool | None:
+    """Whether the full mean reaches `floor`, or None if that is still open."""
+    shares = totals / population.largest_cluster
+    needed = floor * population.items / population.largest_cluster
+    if _surely_above(shares, population.clusters, needed):
+        return True
+    if _surely_above(1 - shares, population.clusters, population.clusters - needed):
+        return False
+    return None
+
+
+def drop_verdict(changes: Values, population: Population, rule: Rule) -> bool | None:
+    """Whether the full paired test passes, or None if that is still open."""
+    count, scale = population.clusters, population.largest_cluster
+    if not len(changes):
+        return None
+    drops = -changes / scale
+    tolerated = rule.tolerance * population.items / scale
+    # The full test weighs the total drop against the root of the sum of squares. Chernoff bounds
+    # bracket that sum at every look.
+    seen, slack = float(drops @ drops), math.log(len(LOOKS) / RISK)
+    least = max(seen, (seen - math.sqrt(2 * seen * slack)) * count / len(drops))
+    most = (seen + slack + math.sqrt(slack**2 + 2 * seen * slack)) * count / len(drops)
+    # The exact test and the t-test both reject beyond `surely`, and neither does under `never`.
+    surely = max(math.sqrt(-2 * math.log(rule.alpha)), -stdtrit(count - 1, rule.alpha) * 1.05)
+    never = -0.8 * ndtri(rule.alpha)
+    failing = max(surely * math.sqrt(most), tolerated)
+    large = rule.large_drop * population.items / scale
+    passing = max(min(never * math.sqrt(least), large), tolerated)
+    if _surely_above((1 + drops) / 2, count, (count + failing) / 2):
+        return False
+    if _surely_above((1 - drops) / 2, count, (count - passing) / 2):
+        return True
+    return None
+
+
+def _surely_above(values: Values, count: int, claimed_total: float) -> bool:
+    """Whether `count` values in [0, 1], of which these are the first, sum to more than claimed."""
+    if values.sum() > claimed_total + ROUNDING * count:
+        return True
+    before = np.cumsum(values) - values
+    expected = np.maximum((claimed_total - before) / (count - np.arange(len(values))), ROUNDING)
+    wealth = np.log1p(_STAKES * (values / expected - 1)).sum(axis=1)
+    return bool(logsumexp(wealth) > math.log(len(_STAKES) / RISK))
