@@ -1,0 +1,1 @@
+"""A whole run: its record, its files, promotion and tracking."""
