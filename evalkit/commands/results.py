@@ -1,0 +1,95 @@
+"""`promote`, `compare` and `track`. None needs torch to read results."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalkit.errors import EvalkitError
+
+if TYPE_CHECKING:
+    from evalkit.reports.summary import Summary
+    from evalkit.runs.run import Run
+
+
+def register(commands: Any) -> None:
+    promote = commands.add_parser("promote", help="make a passing run the baseline")
+    promote.add_argument("results", type=Path, help="a results.json, or its report folder")
+    promote.add_argument("--to", type=Path, required=True, metavar="BASELINE")
+    promote.set_defaults(run=_promote)
+
+    compare = commands.add_parser("compare", help="show two results side by side")
+    compare.add_argument("a", type=Path, metavar="A", help="the earlier results, or a baseline")
+    compare.add_argument("b", type=Path, metavar="B", help="the later results")
+    compare.set_defaults(run=_compare)
+
+    track = commands.add_parser(
+        "track",
+        help="follow scores along a training run",
+        usage="%(prog)s PATH... [--report DIR] [-- PYTEST_ARGUMENTS]",
+        description="Arguments after -- go to pytest. The default is: evals/",
+    )
+    track.add_argument("paths", nargs="+", type=Path, help="checkpoints, results, or their folder")
+    track.add_argument("--report", type=Path, help="keep each step's results and the curves here")
+    track.set_defaults(run=_track)
+
+
+def _promote(arguments: Namespace) -> None:
+    from evalkit.runs.promotion import promote
+
+    run = promote(arguments.results, arguments.to)
+    name = run.model.name if run.model else arguments.results
+    print(f"Promoted {name} to {arguments.to}, with {len(run.results)} results.")
+
+
+def _compare(arguments: Namespace) -> None:
+    from evalkit.reports.changes import side_by_side
+    from evalkit.runs.files import load_results
+
+    _print(side_by_side(load_results(arguments.a), load_results(arguments.b)))
+
+
+def _track(arguments: Namespace) -> None:
+    from evalkit.reports.changes import summarise_track
+    from evalkit.reports.publish import write_track_report
+    from evalkit.runs.tracking import in_step_order, track
+
+    with tempfile.TemporaryDirectory(prefix="evalkit-track-") as scratch:
+        folder = arguments.report or Path(scratch)
+        runs = [
+            (step, _run_of(path, folder / f"step-{step}", arguments.pytest_args))
+            for step, path in in_step_order(arguments.paths)
+        ]
+    tracked = track(runs)
+    _print(summarise_track(tracked))
+    if arguments.report:
+        write_track_report(tracked, arguments.report)
+
+
+def _run_of(path: Path, report: Path, pytest_args: list[str]) -> Run:
+    """Read results, or make them by running the evals on a checkpoint."""
+    from evalkit.runs.files import RESULTS_FILE, load_results
+
+    if not any(path.glob("*config.json")):
+        return load_results(path)
+    print(f"Scoring {path}", file=sys.stderr, flush=True)
+    results = report / RESULTS_FILE
+    before = results.exists() and results.stat().st_mtime_ns
+    own = [f"--evalkit-model={path}", f"--evalkit-report={report}"]
+    command = [sys.executable, "-m", "pytest", *(pytest_args or ["evals"]), *own]
+    process = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    # A failed gate is a point on the curve like any other.
+    is_new = results.exists() and results.stat().st_mtime_ns != before
+    if process.returncode not in (0, 1) or not is_new or not (run := load_results(results)).results:
+        raise EvalkitError(f"The evals gave no scores for {path}.\n{process.stdout[-2000:]}")
+    return run
+
+
+def _print(summary: Summary) -> None:
+    from evalkit.reports.terminal import as_text
+
+    print(as_text(summary, colour=sys.stdout.isatty()), end="")

@@ -1,0 +1,71 @@
+"""Short option names, and the harm pytest does when it takes their values for test paths."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import fields
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from evalkit.plugin.options import Options, arguments, flag, was_typed
+
+_CONFIGURATION_FILES = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
+
+
+def hide_values_from_path_search(config: pytest.Config, args: list[str]) -> None:
+    """Otherwise pytest would run any conftest.py that lies in a checkpoint's folder."""
+    paths = config.known_args_namespace.file_or_dir
+    for value in _path_values(args, prefixes=["--"]):
+        if value in paths:
+            paths.remove(value)
+
+
+def add_short_forms(parser: pytest.Parser, args: list[str]) -> None:
+    """Only those that were typed, and that no plugin or conftest has claimed."""
+    typed = {arg.partition("=")[0] for arg in args}
+    # pytest has no public list of the options that are taken.
+    unclaimed = typed - parser.optparser._option_string_actions.keys()
+    for option in fields(Options):
+        if f"--{flag(option)}" in unclaimed:
+            parser.getgroup("evalkit").addoption(
+                f"--{flag(option)}", help=argparse.SUPPRESS, **arguments(option)
+            )
+
+
+def check_configuration_file(config: pytest.Config) -> None:
+    """pytest picks its configuration before plugins load, guided by every argument that exists."""
+    values = _path_values(config.invocation_params.args, prefixes=["--", "--evalkit-"])
+    if config.option.inifilename or not was_typed(config) or not any(map(os.path.exists, values)):
+        return
+    tests = [Path(arg.partition("::")[0]).resolve() for arg in config.option.file_or_dir or ["."]]
+    chosen = config.inipath and config.inipath.resolve()
+    nearby = (
+        folder / name
+        for folder in (tests[0], *tests[0].parents)
+        for name in _CONFIGURATION_FILES
+        if folder / name == chosen or _sets_evalkit_options(folder / name)
+    )
+    own = next(nearby, None)
+    if own != chosen and (own or (chosen and _sets_evalkit_options(chosen))):
+        raise pytest.UsageError(
+            f"pytest took an option's value for a test path, and so read its settings from "
+            f"{chosen or 'nowhere'}, not {own or 'from beside the evals'}. Join each option to "
+            "its value with '=', as in --model=PATH."
+        )
+
+
+def _sets_evalkit_options(path: Path) -> bool:
+    text = path.read_bytes() if path.is_file() else b""
+    names = [name for o in fields(Options) for name in (f"evalkit_{o.name}", f"--{flag(o)}")]
+    return b"--evalkit-" in text or any(name.encode() in text for name in names)
+
+
+def _path_values(args: Sequence[str], prefixes: list[str]) -> list[str]:
+    options = [option for option in fields(Options) if option.metadata["path"]]
+    names = {prefix + flag(option) for option in options for prefix in prefixes}
+    return [value for name, value in pairwise(map(str, args)) if name in names]

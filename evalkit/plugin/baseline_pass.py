@@ -1,0 +1,41 @@
+"""A baseline checkpoint is scored by the same tests in a process of its own, before the run.
+
+So the two models are never in memory together, and each loads once.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from evalkit.errors import EvalkitError
+from evalkit.plugin.options import RECORD_BASELINE
+
+
+def is_checkpoint(baseline: str) -> bool:
+    path = Path(baseline)
+    if path.is_dir():
+        return any(path.glob("*config.json"))
+    return not path.is_file() and path.suffix != ".json"
+
+
+def score_baseline(config: pytest.Config, checkpoint: str) -> str:
+    """Give the path of the results, which last until pytest exits."""
+    scratch = tempfile.TemporaryDirectory(prefix="evalkit-baseline-")
+    config.add_cleanup(scratch.cleanup)
+    print(f"Scoring the baseline, {checkpoint}", file=sys.stderr, flush=True)
+    own = [f"{RECORD_BASELINE}={scratch.name}", "-o", f"cache_dir={scratch.name}/cache"]
+    process = subprocess.run(
+        [sys.executable, "-m", "pytest", *own, *config.invocation_params.args],
+        cwd=config.invocation_params.dir,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    results = Path(scratch.name, "results.json")
+    if not results.exists() or not json.loads(results.read_bytes())["results"]:
+        tail = "\n".join(process.stdout.splitlines()[-15:])
+        raise EvalkitError(f"The baseline {checkpoint} gave no scores.\n{tail}")
+    return str(results)

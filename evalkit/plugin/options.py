@@ -1,0 +1,101 @@
+"""Every option, declared once: `--evalkit-NAME`, `evalkit_NAME` in the ini file, and `--NAME`."""
+
+import argparse
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, Self
+
+import pytest
+
+# Set by evalkit itself, on the pass that scores a baseline checkpoint.
+RECORD_BASELINE = "--evalkit-record-baseline"
+
+
+def _option(default: Any, help: str, path: bool = False, least: int | None = None) -> Any:
+    return field(default=default, metadata={"help": help, "path": path, "least": least})
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str | None = _option(None, "Hub id, checkpoint folder or PEFT adapter folder", True)
+    benchmarks: tuple[str, ...] = _option((), "names, 'all', files or Hub ids, by commas", True)
+    prompts: tuple[str, ...] = _option((), "prompt names or Jinja files, by commas", True)
+    limit: int | None = _option(None, "a seeded sample of N items over all categories", least=1)
+    shots: int = _option(0, "solved examples before each question", least=0)
+    chat: bool = _option(False, "put questions through the model's chat template")
+    truncate: bool = _option(False, "cut and count what exceeds the model's window")
+    data_dir: str | None = _option(None, "read Hub data sets from DIR/<org>/<name>", True)
+    device: str | None = _option(None, "default: the GPU if there is one, else the CPU")
+    dtype: str | None = _option(None, "default: the checkpoint's on a GPU, float32 on a CPU")
+    trust_remote_code: bool = _option(False, "run code that comes with a checkpoint")
+    replicas: int = _option(0, "spread scoring over N copies of the model, with Ray", least=0)
+    no_score_cache: bool = _option(False, "neither read nor write the score cache")
+    thresholds: str | None = _option(None, "default: thresholds.toml beside the evals", True)
+    baseline: str | None = _option(None, "a results file, a baseline or a checkpoint", True)
+    early_stop: bool = _option(False, "stop scoring a benchmark once its verdict is settled")
+    report: str | None = _option(None, "write results.json, report.md and report.html here", True)
+    reward_model: str | None = _option(None, "as --model, or package.module:function", True)
+    reward_kind: str | None = _option(None, "bradley_terry, pairwise, absolute, hybrid, ...")
+    reward_reference: str | None = _option(None, "the reference of an implicit reward", True)
+    reward_template: str | None = _option(None, "general, rlhflow or a Jinja file", True)
+    reward_attributes: tuple[str, ...] = _option((), "the head's outputs: name[=weight],...")
+    preferences: str = _option("starter_pairs", "preference data for the reward evals", True)
+    references: str = _option("starter_answers", "prompts and answers for the win rate", True)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Self:
+        values = {option.name: _value(config, option) for option in fields(cls)}
+        return cls(**{name: value for name, value in values.items() if value is not None})
+
+
+def flag(option: Field[Any]) -> str:
+    return option.name.replace("_", "-")
+
+
+def arguments(option: Field[Any]) -> dict[str, Any]:
+    is_switch = option.default is False
+    kind = {"action": "store_true"} if is_switch else {"metavar": option.name.upper()}
+    return {"dest": f"evalkit_{option.name}", "default": None, **kind}
+
+
+def register(parser: pytest.Parser) -> None:
+    group = parser.getgroup("evalkit", "evalkit (--NAME works too, unless another plugin owns it)")
+    for option in fields(Options):
+        help = option.metadata["help"]
+        group.addoption(f"--evalkit-{flag(option)}", help=help, **arguments(option))
+        kind: Any = "bool" if option.default is False else "string"
+        parser.addini(f"evalkit_{option.name}", help, type=kind, default=None)
+    group.addoption(RECORD_BASELINE, help=argparse.SUPPRESS)
+
+
+def was_typed(config: pytest.Config, *names: str) -> bool:
+    """Whether one of these options, or any at all, is on the command line."""
+    names = names or tuple(option.name for option in fields(Options))
+    return any(config.getoption(f"evalkit_{name}") is not None for name in names)
+
+
+def _value(config: pytest.Config, option: Field[Any]) -> Any:
+    typed = config.getoption(f"evalkit_{option.name}")
+    try:
+        value = config.getini(f"evalkit_{option.name}") if typed is None else typed
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(str(error)) from error
+    if value is None or isinstance(value, bool):
+        return value
+    is_list = option.default == ()
+    parts = [part.strip() for part in (value.split(",") if is_list else [value]) if part.strip()]
+    if not parts:
+        # An unset shell variable must not quietly switch a gate off.
+        raise pytest.UsageError(f"--{flag(option)} is empty. Give it a value, or leave it out.")
+    if (least := option.metadata["least"]) is not None:
+        if not value.isdecimal() or int(value) < least:
+            raise pytest.UsageError(f"--{flag(option)} takes a whole number from {least} up.")
+        return int(value)
+    if typed is None and option.metadata["path"] and config.inipath:
+        folder = config.inipath.parent
+        parts = [
+            str(folder / part)
+            if option.name == "report" or (folder / part.split(":")[0]).exists()
+            else part
+            for part in parts
+        ]
+    return tuple(dict.fromkeys(parts)) if is_list else parts[0]

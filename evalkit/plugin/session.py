@@ -1,0 +1,142 @@
+"""A run's settings, checked before any test starts, and its thresholds and baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from evalkit.errors import EvalkitError
+from evalkit.plugin.options import RECORD_BASELINE, Options, was_typed
+
+if TYPE_CHECKING:
+    from evalkit.gates.thresholds import Thresholds
+    from evalkit.runs.run import Run
+
+SESSION = pytest.StashKey["Session"]()
+_HOW_TO_RUN_REWARD_EVALS = (
+    "The reward-model evals were deselected. Add --reward-model X to run them."
+)
+
+
+class Session:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.is_worker = hasattr(config, "workerinput")
+        self.options = options = Options.of(config)
+        self.records_baseline = bool(folder := config.getoption(RECORD_BASELINE))
+        if self.records_baseline:
+            config.option.maxfail = 0
+            self.options = replace(
+                options, model=options.baseline, baseline=None, early_stop=False, report=folder
+            )
+        self.baseline_file: str | None = getattr(config, "workerinput", {}).get("evalkit_baseline")
+        # Passed on with the next test report, like all that a worker learns.
+        self.outbox: list[tuple[str, Any]] = []
+        self._thresholds: dict[Path, Thresholds] = {}
+
+    @cached_property
+    def baseline(self) -> Run | None:
+        from evalkit.runs.files import load_results
+
+        source = self.baseline_file or self.options.baseline
+        return load_results(source) if source else None
+
+    def thresholds_for(self, test: Path) -> Thresholds:
+        """Found from the test's own file, never from rootdir, which an option's value can move."""
+        from evalkit.gates.thresholds import FILE_NAME, Thresholds
+
+        named = self.options.thresholds
+        path = Path(named) if named else find_upwards(test, FILE_NAME)
+        if path is None:
+            return Thresholds()
+        if path not in self._thresholds:
+            options = self.options
+            selected = (
+                *options.benchmarks,
+                *options.prompts,
+                options.preferences,
+                options.references,
+            )
+            self._thresholds[path] = Thresholds.read(path, selected)
+        return self._thresholds[path]
+
+    def needed(self, fixture: str) -> str:
+        """The value of the option behind the `model` or `reward_model` fixture."""
+        if source := getattr(self.options, fixture):
+            return source
+        name = fixture.replace("_", "-")
+        raise EvalkitError(
+            f"These evals need --{name} X: a Hub id, a checkpoint folder or an adapter. If "
+            f"another plugin owns --{name}, write --evalkit-{name}."
+        )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        options = self.options
+        is_eval_run = options.model or was_typed(self.config)
+        if self.is_worker or self.config.option.collectonly or not is_eval_run:
+            return
+        with usage_errors():
+            from evalkit.plugin.baseline_pass import is_checkpoint, score_baseline
+            from evalkit.writing import check_writable
+
+            if options.report:
+                check_writable(Path(options.report))
+            if options.baseline and is_checkpoint(options.baseline):
+                self.needed("model")
+                self.baseline_file = score_baseline(self.config, options.baseline)
+            _ = self.baseline
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["evalkit_baseline"] = self.baseline_file
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        optional = [item for item in items if item.get_closest_marker("needs_reward_model")]
+        if optional and not self.options.reward_model:
+            items[:] = [item for item in items if item not in optional]
+            self.config.hook.pytest_deselected(items=optional)
+            self.outbox.append(("hint", _HOW_TO_RUN_REWARD_EVALS))
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # A usage error would crash an xdist worker. There, the fixtures raise the same errors.
+        if self.is_worker or self.config.option.collectonly:
+            return
+        with usage_errors():
+            for item in session.items:
+                for fixture in ("model", "reward_model"):
+                    if uses_fixture(item, fixture):
+                        self.needed(fixture)
+                if uses_fixture(item, "gate"):
+                    self.thresholds_for(item.path)
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except EvalkitError as error:
+        raise pytest.UsageError(str(error)) from error
+
+
+def uses_fixture(node: Any, name: str) -> bool:
+    """Whether a test gets evalkit's fixture, not a parameter or another fixture of that name."""
+    info = getattr(node, "_fixtureinfo", None)
+    definitions = info.name2fixturedefs.get(name) if info else None
+    return bool(definitions) and definitions[-1].func.__module__ == "evalkit.plugin.fixtures"  # type: ignore[index]
+
+
+def find_upwards(test: Path, name: str) -> Path | None:
+    """Beside the test or above it, within its project."""
+    for folder in test.parents:
+        if (folder / name).exists():
+            return folder / name
+        if (folder / ".git").exists() or (folder / "pyproject.toml").exists():
+            break
+    return None

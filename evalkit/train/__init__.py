@@ -1,0 +1,1 @@
+"""Two training recipes on transformers' Trainer. No evaluation code imports this."""
