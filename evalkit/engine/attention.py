@@ -70,8 +70,7 @@ class Pack:
 
     def __init__(self, tree: Tree, start: int, stop: int, path: Path, device: torch.device) -> None:
         nodes = np.concatenate([path.nodes, np.arange(start, stop)])
-        # A GPU wants one large call. A processor wants no padding, and scores that fit its cache.
-        block, span = (128, 128) if device.type == "cpu" else (256, stop - start)
+        block, span = _tiling(device, stop - start)
         self._tiles = [
             Tile(tree, nodes, range(first, min(first + span, stop), block), device)
             for first in range(start, stop, span)
@@ -95,6 +94,11 @@ class Pack:
             query, key, value = query.float(), key.float(), value.float()
         outputs = [_attend_tile(tile, query, key, value, **options) for tile in self._tiles]
         return torch.cat(outputs).to(dtype)
+
+
+def _tiling(device: torch.device, size: int) -> tuple[int, int]:
+    """Queries in a block, and in a call. A GPU wants one large call; a processor, no padding."""
+    return (128, 128) if device.type == "cpu" else (256, size)
 
 
 def _attend_tile(

@@ -1,0 +1,41 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from evalkit import context
+from tests import tiny
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """A cache of the test's own, and none of its scores in this run's summary."""
+    monkeypatch.setenv("EVALKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    for name in ("CI", "GITHUB_STEP_SUMMARY", "RAY_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
+    with context.using(context.Context()):
+        yield
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("checkpoint"))
+
+
+@pytest.fixture
+def forward_calls(monkeypatch):
+    """The shape of the input to each forward pass of a Llama model."""
+    from transformers import LlamaModel
+
+    calls = []
+    forward = LlamaModel.forward
+
+    def counted(self, input_ids=None, **options):
+        calls.append(input_ids.shape)
+        return forward(self, input_ids, **options)
+
+    monkeypatch.setattr(LlamaModel, "forward", counted)
+    return calls
