@@ -4,6 +4,8 @@ In depth-first order, the ancestors that a pack lacks all lie on the path to its
 the keys and values along that one path are all that a pack inherits from earlier ones.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,9 +18,11 @@ from transformers import AttentionInterface
 from evalkit.engine.kernels import linear, uses_onednn
 from evalkit.engine.tree import Indices, Tree
 
-IMPLEMENTATION = "evalkit_tree"
+_IMPLEMENTATION = "evalkit_tree"
 # Few distinct widths mean few kernels to compile, and aligned masks on a GPU.
 _WIDTH_STEP = 32
+
+States = dict[nn.Module, tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Path:
     """The nodes from the root to a pack's start, and each layer's keys and values for them."""
 
     nodes: Indices = field(default_factory=lambda: np.empty(0, dtype=np.intp))
-    states: dict[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    states: States = field(default_factory=dict)
 
 
 class Tile:
@@ -70,20 +74,18 @@ class Pack:
 
     def __init__(self, tree: Tree, start: int, stop: int, path: Path, device: torch.device) -> None:
         nodes = np.concatenate([path.nodes, np.arange(start, stop)])
-        block, span = _tiling(device, stop - start)
-        self._tiles = [
-            Tile(tree, nodes, range(first, min(first + span, stop), block), device)
-            for first in range(start, stop, span)
-        ]
+        self._tiles = [Tile(tree, nodes, starts, device) for starts in _tiling(start, stop, device)]
         still_open = np.flatnonzero(tree.end[nodes] > stop)
         self._still_open = torch.from_numpy(still_open).to(device)
         self._inherited = path.states
         self.path = Path(nodes[still_open])
+        self.states: States = {}
 
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
         """Take (heads, tokens, size) tensors, and give (tokens, heads, size)."""
+        self.states[layer] = key, value
         if layer in self._inherited:
             old_key, old_value = self._inherited[layer]
             key, value = torch.cat([old_key, key], 1), torch.cat([old_value, value], 1)
@@ -96,9 +98,11 @@ class Pack:
         return torch.cat(outputs).to(dtype)
 
 
-def _tiling(device: torch.device, size: int) -> tuple[int, int]:
-    """Queries in a block, and in a call. A GPU wants one large call; a processor, no padding."""
-    return (128, 128) if device.type == "cpu" else (256, size)
+def _tiling(start: int, stop: int, device: torch.device) -> list[range]:
+    """Where each tile's blocks start. A GPU wants one large call; a processor, no padding."""
+    if device.type != "cpu":
+        return [range(start, stop, 256)]
+    return [range(first, min(first + 128, stop), 128) for first in range(start, stop, 128)]
 
 
 def _attend_tile(
@@ -124,25 +128,38 @@ def _attend_tile(
         states.index_select(1, tile.keys.to(states.device)).unflatten(1, (blocks, -1)).movedim(1, 0)
         for states in (key, value)
     )
-    output = _weighted_values(query, key, value, tile.mask(window, groups, query), scale, softcap)
+    output = weighted_values(query, key, value, tile.mask(window, groups, query), scale, softcap)
     output = output.reshape(blocks, heads, tile.block, -1).transpose(1, 2)
     return output.flatten(0, 1)[:count]
 
 
-def _weighted_values(
+def weighted_values(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None
 ) -> Tensor:
     if softcap is not None:
         scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
         return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
-    if uses_onednn(query) and len(query) == 1:
+    # Each new shape compiles a kernel, which only a whole block of queries repays.
+    if uses_onednn(query) and len(query) == 1 and query.shape[2] >= 128:
         masked_product = torch.ops.mkldnn._linear_pointwise.binary
         heads = [
             linear(masked_product(q, mask[0, 0], k, None, "add").softmax(-1), v.T)
             for q, k, v in zip(query[0] * scale, key[0], value[0], strict=True)
         ]
-        return torch.stack(heads)
+        return torch.stack(heads)[None]
     return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
+
+
+@contextmanager
+def installed(model: Any) -> Iterator[None]:
+    """Have `model` leave attention to the `evalkit_pack` argument of its forward pass."""
+    config = model.config.get_text_config()
+    before = config._attn_implementation
+    config._attn_implementation = _IMPLEMENTATION
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
 
 
 def _tree_attention(
@@ -165,4 +182,4 @@ def _tree_attention(
     return output[None], None
 
 
-AttentionInterface.register(IMPLEMENTATION, _tree_attention)
+AttentionInterface.register(_IMPLEMENTATION, _tree_attention)

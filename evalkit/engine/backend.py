@@ -80,7 +80,7 @@ class Backend:
         configured = self.model.generation_config.eos_token_id
         ends = configured if isinstance(configured, list) else [configured]
         stops = sorted({*ends, self.tokenizer.eos_token_id} - {None})
-        decoding = generation.Decoding(max_new_tokens, temperature, seed, stops)
+        settings = generation.Settings(max_new_tokens, temperature, seed, stops)
 
         def answer(index: int, tokens: list[int]) -> Answer:
             finished = tokens[-1] in stops
@@ -89,7 +89,7 @@ class Backend:
 
         with self._inference():
             for done in generation.generate(
-                self.model, requests, decoding, self.budget, can_pad=self.shares_prefixes
+                self.model, requests, settings, self.budget, sharing=self.shares_prefixes
             ):
                 yield {index: answer(index, tokens) for index, tokens in done.items()}
 

@@ -15,11 +15,13 @@ T = TypeVar("T")
 class Budget:
     tokens: int
     logit_rows: int
+    # In the key-value cache of a batch being generated, for each of `tokens`.
+    cached_per_token: int = 16
 
     @classmethod
     def of(cls, device: torch.device, vocabulary: int) -> Self:
         if device.type != "cuda":
-            return cls(tokens=512, logit_rows=max(2**24 // vocabulary, 128))
+            return cls(tokens=512, logit_rows=max(2**24 // vocabulary, 128), cached_per_token=48)
         free, _ = torch.cuda.mem_get_info(device)
         # About 2 MB of activations for each token, and an eighth of the room for float32 logits.
         return cls(min(max(free >> 21, 512), 16384), max(free // 32 // vocabulary, 128))

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -19,9 +20,24 @@ def uses_onednn(tensor: Tensor) -> bool:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`. Its float32 default, MKL, runs at half of oneDNN's rate on AMD processors."""
-    if uses_onednn(weight) and inputs.numel():
+    if weight.is_mkldnn or (uses_onednn(weight) and inputs.numel()):
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     return functional.linear(inputs, weight, bias)
+
+
+def pack_weights(model: Any) -> None:
+    """Put the layers' weights in oneDNN's own layout, which it otherwise makes on every call.
+
+    The packed weights replace the plain ones, so this is only for a model that we loaded.
+    """
+    if not _ONEDNN or model.device.type != "cpu":
+        return
+    in_bfloat16 = model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    if model.dtype == torch.float32 or in_bfloat16:
+        for module in model.base_model.modules():
+            if type(module) is nn.Linear:
+                packed = torch.ops.mkldnn._reorder_linear_weight(module.weight.data, 512)
+                module.weight = nn.Parameter(packed, requires_grad=False)
 
 
 @contextmanager
@@ -35,7 +51,7 @@ def tuned(model: nn.Module, head: list[nn.Module]) -> Iterator[None]:
                 continue
             if module in head and module.weight.dtype != torch.float32:
                 patches.enter_context(_forward(module, _in_float32(module)))
-            elif uses_onednn(module.weight):
+            elif module.weight.is_mkldnn or uses_onednn(module.weight):
                 fast = partial(linear, weight=module.weight, bias=module.bias)
                 patches.enter_context(_forward(module, fast))
         try:

@@ -10,6 +10,8 @@ from safetensors import safe_open
 from transformers import AutoConfig, AutoTokenizer
 
 from evalkit.engine.backend import Backend
+from evalkit.engine.families import shares_prefixes
+from evalkit.engine.kernels import pack_weights
 from evalkit.errors import EvalkitError, first_line
 from evalkit.models.checkpoint import Checkpoint
 from evalkit.models.spec import Head, Spec
@@ -18,6 +20,8 @@ from evalkit.models.spec import Head, Spec
 def load_backend(spec: Spec) -> Backend:
     with explained(spec.checkpoint.source):
         model, tokenizer = load_pretrained(spec)
+    if shares_prefixes(model):
+        pack_weights(model)
     return Backend(model, tokenizer, spec.head)
 
 

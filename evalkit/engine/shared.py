@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evalkit.engine.attention import IMPLEMENTATION, Pack, Path
+from evalkit.engine.attention import Pack, Path, installed
 from evalkit.engine.budget import Budget
 from evalkit.engine.kernels import token_log_probs
 from evalkit.engine.tokens import Tokens
@@ -29,7 +29,7 @@ def log_likelihoods(
         logits = model(**inputs, logits_to_keep=distinct).logits[0]
         return token_log_probs(logits, rows, torch.from_numpy(tree.read_target[reads]))
 
-    for reads, log_probs in _walk(model, tree, budget, forward):
+    for reads, log_probs in walk(model, tree, budget, forward):
         owners = tree.read_request[reads]
         np.add.at(totals, owners, log_probs.numpy())
         np.subtract.at(unread, owners, 1)
@@ -49,11 +49,11 @@ def head_outputs(
     def forward(inputs: dict[str, Any], positions: Tensor, reads: slice) -> Tensor:
         return model.score(model.base_model(**inputs).last_hidden_state[0, positions])
 
-    for reads, outputs in _walk(model, tree, budget, forward):
+    for reads, outputs in walk(model, tree, budget, forward):
         yield dict(zip(tree.read_request[reads].tolist(), outputs.tolist(), strict=True))
 
 
-def _walk(
+def walk(
     model: Any,
     tree: Tree,
     budget: Budget,
@@ -71,10 +71,11 @@ def _walk(
         }
         reads = slice(*np.searchsorted(tree.read_node, [start, stop]))
         positions = torch.from_numpy(tree.read_node[reads] - start)
-        return reads, forward(inputs, positions, reads).cpu(), pack.path
+        with _last_mlp_only_at(model, positions.unique()):
+            return reads, forward(inputs, positions, reads).cpu(), pack.path
 
     start, path = 0, Path()
-    with _tree_attention(model):
+    with installed(model):
         while start < len(tree):
             beyond_logits = read_nodes[np.searchsorted(read_nodes, start) + budget.logit_rows :]
             stop = int(min(start + budget.tokens, len(tree), *beyond_logits[:1]))
@@ -85,11 +86,22 @@ def _walk(
 
 
 @contextmanager
-def _tree_attention(model: Any) -> Iterator[None]:
-    config = model.config.get_text_config()
-    before = config._attn_implementation
-    config._attn_implementation = IMPLEMENTATION
-    try:
+def _last_mlp_only_at(model: Any, positions: Tensor) -> Iterator[None]:
+    """No later layer reads the last one, so its output matters only where we read it."""
+    mlp = getattr(getattr(model.base_model, "layers", [None])[-1], "mlp", None)
+    if mlp is None or not len(positions):
         yield
-    finally:
-        config._attn_implementation = before
+        return
+    whole: list[Tensor] = []
+
+    def narrow(_: object, inputs: tuple[Tensor]) -> Tensor:
+        whole.append(inputs[0])
+        return inputs[0][:, positions]
+
+    def widen(_: object, inputs: object, output: Tensor) -> Tensor:
+        return output.new_zeros(whole.pop().shape).index_copy_(
+            1, positions.to(output.device), output
+        )
+
+    with mlp.register_forward_pre_hook(narrow), mlp.register_forward_hook(widen):
+        yield

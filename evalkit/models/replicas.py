@@ -49,7 +49,9 @@ class Replicas:
         first, *_ = [worker.facts.remote() for worker in self.workers]
         return self._get(first)
 
-    def _run(self, job: Job, requests: Sequence[Any], **settings: Any) -> Iterator[dict[int, Answer]]:
+    def _run(
+        self, job: Job, requests: Sequence[Any], **settings: Any
+    ) -> Iterator[dict[int, Answer]]:
         """A shard's answers arrive whole or not at all, so a retry counts nothing twice."""
         shards = _shards(job, requests, len(self.workers))
         running = {}
@@ -114,7 +116,9 @@ class _Worker:
 
 
 def _found_here(checkpoint: Checkpoint) -> Checkpoint:
-    here = Checkpoint.find(str(checkpoint.folder) if checkpoint.folder.is_dir() else checkpoint.source)
+    here = Checkpoint.find(
+        str(checkpoint.folder) if checkpoint.folder.is_dir() else checkpoint.source
+    )
     if here.digest != checkpoint.digest:
         raise EvalkitError(f"A replica's copy of {checkpoint.source} differs from this machine's.")
     return here
@@ -146,7 +150,9 @@ def _connected() -> Any:
         try:
             ray.init(address=address, logging_level="ERROR", log_to_driver=False)
         except (ConnectionError, ValueError) as error:
-            raise EvalkitError(f"Cannot join RAY_ADDRESS={address}: {first_line(error)}.") from error
+            raise EvalkitError(
+                f"Cannot join RAY_ADDRESS={address}: {first_line(error)}."
+            ) from error
         return ray
     # With clusters off, Ray listens on loopback alone.
     private = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evalkit
+from evalkit.engine import attention
 from evalkit.engine.budget import Budget
 from evalkit.engine.families import SHARING_FAMILIES
 from tests import tiny
@@ -29,7 +30,11 @@ SHARING = {
     "llama/yarn": rope("yarn", factor=4.0, original_max_position_embeddings=512),
     "llama/linear": rope("linear", factor=2.0),
     "llama/llama3": rope(
-        "llama3", factor=8.0, low_freq_factor=1, high_freq_factor=4, original_max_position_embeddings=16
+        "llama3",
+        factor=8.0,
+        low_freq_factor=1,
+        high_freq_factor=4,
+        original_max_position_embeddings=16,
     ),
     "cohere": {"logit_scale": 0.5},
     "cohere2": MIXED,
@@ -71,7 +76,12 @@ PLAIN = {
     "gpt_neo": {"sizes": HEADS, "attention_types": [[["global", "local"], 1]], "window_size": 5},
     "gpt_oss": {**WINDOW, **EXPERTS},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2, "use_mamba_kernels": False},
+    "jamba": {
+        "attn_layer_period": 2,
+        "attn_layer_offset": 1,
+        "num_experts": 2,
+        "use_mamba_kernels": False,
+    },
     "mamba": {"sizes": BARE, "state_size": 4},
     "rwkv": {"sizes": BARE, "attention_hidden_size": 32, "intermediate_size": 48},
     "llama/dynamic": rope("dynamic", factor=2.0),
@@ -119,7 +129,8 @@ def test_every_sharing_family_is_checked_above():
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
 def test_long_prefixes_carry_over_blocks_and_packs(name, as_on_a_gpu, monkeypatch):
     if as_on_a_gpu:
-        monkeypatch.setattr("evalkit.engine.attention._tiling", lambda device, size: (48, size))
+        tiling, cuda = attention._tiling, torch.device("cuda")
+        monkeypatch.setattr(attention, "_tiling", lambda *span: tiling(*span[:2], cuda))
         monkeypatch.setattr("evalkit.engine.kernels._ONEDNN", False)
     built, model = loaded(name)
     model.backend.budget = Budget(300, 512)
@@ -141,7 +152,9 @@ def test_an_unseen_architecture_is_right_by_default():
     built = Smeared(tiny.model().config).eval()
     built.load_state_dict(tiny.model().state_dict())
     model = evalkit.load_model(built, tokenizer=tiny.shared_tokenizer())
-    assert_equals_one_by_one(built, model, [("abc", "de"), ("abc", "fg"), ("a", "bcde"), ("xy", "z")])
+    assert_equals_one_by_one(
+        built, model, [("abc", "de"), ("abc", "fg"), ("a", "bcde"), ("xy", "z")]
+    )
 
 
 @settings(max_examples=15)
@@ -164,3 +177,32 @@ def test_encoder_decoders(family, pairs):
 def seq2seq(family, **settings):
     special = {"pad_token_id": 2, "decoder_start_token_id": 2}
     return tiny.model(family, "AutoModelForSeq2SeqLM", sizes=HEADS, **special, **settings)
+
+
+@pytest.mark.parametrize("name", [*SHARING, "bloom", "lfm2", "mamba"])
+def test_generation_equals_one_by_one(name, monkeypatch):
+    built, _ = loaded(name)
+    tokenizer = tiny.tokenizer(chat=None)
+    # Many stop tokens, so that answers end at different steps.
+    stops = list(range(1, tiny.VOCABULARY, 14))
+    monkeypatch.setattr(built.generation_config, "eos_token_id", stops)
+    model = evalkit.load_model(built, tokenizer=tokenizer)
+    model.backend.budget = Budget(8, 512, cached_per_token=100)
+    prompts = ["a", "abcdefghijkl", "abcdefghijkm", "abc", "zz", "xy"]
+    expected = []
+    for prompt in prompts:
+        tokens = tokenizer.encode(prompt)
+        while len(tokens) < len(prompt) + 10:
+            token = int(built(torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax())
+            if token in stops:
+                break
+            tokens.append(token)
+        expected.append(tokenizer.decode(tokens[len(prompt) :], skip_special_tokens=True).strip())
+    assert model.generate(prompts, max_new_tokens=10) == expected
+
+
+@pytest.mark.parametrize("name", [name for name in SHARING if "/" not in name])
+def test_saved_checkpoints_score_the_same_with_packed_weights(name, tmp_path):
+    built, _ = loaded(name)
+    model = evalkit.load_model(tiny.save(tmp_path, built))
+    assert_equals_one_by_one(built, model, [("abababab", "cab"), ("ababab", "cc")])
