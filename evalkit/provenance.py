@@ -1,6 +1,6 @@
 """What produced a score."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from evalkit.digest import digest
@@ -40,4 +40,4 @@ class Setup:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         judge = data["judge"] and ModelInfo(**data["judge"])
-        return cls(**data | {"model": ModelInfo(**data["model"]), "judge": judge})
+        return replace(cls(**data), model=ModelInfo(**data["model"]), judge=judge)

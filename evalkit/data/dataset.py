@@ -91,7 +91,7 @@ class Dataset(Sequence[R], Generic[R]):
     def select(self, names: Sequence[str], groups: Mapping[str, Sequence[str]] = {}) -> Self:
         """The items of some categories, or of named groups of them. No names select all."""
         known = {item.category: [item.category] for item in self} | dict(groups)
-        members = defaultdict(list)
+        members: dict[str, list[str]] = defaultdict(list)
         for name, categories in known.items():
             members[column_key(name)] += categories
         for name in names:

@@ -94,8 +94,8 @@ def _rewardbench(row: Row) -> Preference:
     )
     subset = row.text("subset")
     # Ids repeat between subsets.
-    labels = {"id": f"{subset}/{row.text('id')}", "category": subset}
-    return Preference(row.get("prompt"), chosen, rejected, **labels)  # type: ignore[arg-type]
+    id = f"{subset}/{row.text('id')}"
+    return Preference(row.get("prompt"), chosen, rejected, id=id, category=subset)
 
 
 def _preference(table: Table, row: Row, better: str, worse: str, tie: bool = False) -> Preference:

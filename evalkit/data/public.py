@@ -53,8 +53,8 @@ def _mmlu_pro(row: Row) -> Item:
     choices = list(row.get("options"))
     while choices[-1] == "N/A" and len(choices) > row.get("answerindex") + 1:
         choices.pop()
-    labels = {"id": row.text("questionid"), "category": row.text("category")}
-    return Item(row.text("question"), choices, row.get("answerindex"), **labels)
+    question, answer, id = row.text("question"), row.get("answerindex"), row.text("questionid")
+    return Item(question, choices, answer, id=id, category=row.text("category"))
 
 
 def _musr(row: Row) -> Item:

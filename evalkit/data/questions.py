@@ -114,9 +114,10 @@ def _draft(table: Table, row: Row, columns: list[str]) -> _Draft:
         choices = [row.get(column) for column in columns] or row.get(table.require("choices"))
     if isinstance(choices, str):
         choices = list_from_text(row, choices.strip())
-    labels = []
+    labels: list[Any] = []
     if isinstance(choices, dict) and "text" in choices:
-        choices, labels = choices["text"], choices.get("label", [])
+        labels = choices.get("label", [])
+        choices = choices["text"]
     elif isinstance(choices, dict):
         choices, labels = list(choices.values()), list(choices)
     if not isinstance(choices, list):

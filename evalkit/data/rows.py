@@ -44,7 +44,7 @@ class Row:
         return row
 
     def get(self, column: str | None) -> Any:
-        value = self.cells.get(column) if column else None
+        value: Any = self.cells.get(column) if column else None
         if isinstance(value, Unreadable):
             raise self.error(value.reason)
         return value.tolist() if hasattr(value, "tolist") else value

@@ -6,7 +6,7 @@ the keys and values along that one path are all that a pack inherits from earlie
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from threading import Condition
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,33 @@ _WIDTH_STEP = 32
 States = dict[nn.Module, tuple[Tensor, Tensor]]
 
 
-@dataclass(frozen=True)
 class Path:
-    """The nodes from the root to a pack's start, and each layer's keys and values for them."""
+    """The nodes from the root to a pack's start, and each layer's keys and values for them.
 
-    nodes: Indices = field(default_factory=lambda: np.empty(0, dtype=np.intp))
-    states: States = field(default_factory=dict)
+    The pack before fills it a layer at a time, while the next may already be waiting.
+    """
+
+    def __init__(self, nodes: Indices | None = None) -> None:
+        self.nodes = np.empty(0, dtype=np.intp) if nodes is None else nodes
+        self._states: States = {}
+        self._closed = False
+        self._changed = Condition()
+
+    def put(self, layer: nn.Module, key: Tensor, value: Tensor) -> None:
+        with self._changed:
+            self._states[layer] = key, value
+            self._changed.notify()
+
+    def get(self, layer: nn.Module) -> tuple[Tensor, Tensor]:
+        """A KeyError if the pack before failed, whose own error is the one raised to the caller."""
+        with self._changed:
+            self._changed.wait_for(lambda: layer in self._states or self._closed)
+            return self._states[layer]
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
 
 
 class Tile:
@@ -77,7 +98,8 @@ class Pack:
         self._tiles = [Tile(tree, nodes, starts, device) for starts in _tiling(start, stop, device)]
         still_open = np.flatnonzero(tree.end[nodes] > stop)
         self._still_open = torch.from_numpy(still_open).to(device)
-        self._inherited = path.states
+        self._inherited = path
+        self.start, self.stop = start, stop
         self.path = Path(nodes[still_open])
         self.states: States = {}
 
@@ -86,11 +108,11 @@ class Pack:
     ) -> Tensor:
         """Take (heads, tokens, size) tensors, and give (tokens, heads, size)."""
         self.states[layer] = key, value
-        if layer in self._inherited:
-            old_key, old_value = self._inherited[layer]
+        if len(self._inherited.nodes):
+            old_key, old_value = self._inherited.get(layer)
             key, value = torch.cat([old_key, key], 1), torch.cat([old_value, value], 1)
         kept = self._still_open.to(key.device)
-        self.path.states[layer] = key.index_select(1, kept), value.index_select(1, kept)
+        self.path.put(layer, key.index_select(1, kept), value.index_select(1, kept))
         dtype = value.dtype
         if query.is_cpu:
             query, key, value = query.float(), key.float(), value.float()

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from evalkit.engine.attention import States, installed, weighted_values
 from evalkit.engine.budget import Budget
-from evalkit.engine.shared import walk
 from evalkit.engine.tokens import Tokens
 from evalkit.engine.tree import build_tree
+from evalkit.engine.walk import walk
 
 # Finished rows are dropped in groups, since dropping copies the cache.
 _LIVE_SHARE = 0.85
@@ -105,15 +105,14 @@ def _read_prompts(
     model: Any, requests: Sequence[Tokens], room: int, budget: Budget
 ) -> tuple[Tensor, Rows]:
     tree = build_tree(requests)
-    packs: list[States] = []
 
     def forward(inputs: dict[str, Any], positions: Tensor, reads: slice) -> Tensor:
-        logits = model(**inputs, logits_to_keep=positions).logits[0].cpu()
-        packs.append(inputs["evalkit_pack"].states)
-        return logits
+        return model(**inputs, logits_to_keep=positions).logits[0]
 
+    steps = [(step.pack.states, step.outputs) for step in walk(model, tree, budget, forward)]
+    packs = [states for states, _ in steps]
     by_request = np.argsort(tree.read_request)
-    logits = torch.cat([read for _, read in walk(model, tree, budget, forward)])[by_request]
+    logits = torch.cat([outputs for _, outputs in steps])[by_request]
     paths = [np.flatnonzero(tree.end[: last + 1] > last) for last in tree.read_node[by_request]]
     width = max(map(len, paths))
     nodes = torch.from_numpy(np.stack([np.pad(path, (width - len(path), 0)) for path in paths]))

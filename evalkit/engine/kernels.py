@@ -28,7 +28,8 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 def pack_weights(model: Any) -> None:
     """Put the layers' weights in oneDNN's own layout, which it otherwise makes on every call.
 
-    The packed weights replace the plain ones, so this is only for a model that we loaded.
+    The packed weights replace the plain ones, so this is only for a model that we loaded, of a
+    family whose layers we know.
     """
     if not _ONEDNN or model.device.type != "cpu":
         return
@@ -38,6 +39,23 @@ def pack_weights(model: Any) -> None:
             if type(module) is nn.Linear:
                 packed = torch.ops.mkldnn._reorder_linear_weight(module.weight.data, 512)
                 module.weight = nn.Parameter(packed, requires_grad=False)
+            elif _is_swiglu(module):
+                module.forward = partial(
+                    _swiglu, module.gate_proj, module.up_proj, module.down_proj
+                )
+
+
+def _is_swiglu(module: nn.Module) -> bool:
+    parts = {name: type(child).__name__ for name, child in module.named_children()}
+    linears = dict.fromkeys(["gate_proj", "up_proj", "down_proj"], "Linear")
+    return parts.pop("act_fn", "").startswith("SiLU") and parts == linears
+
+
+def _swiglu(gate: nn.Linear, up: nn.Linear, down: nn.Linear, inputs: Tensor) -> Tensor:
+    """The activation and the gating happen inside the products, and save two passes over memory."""
+    product = torch.ops.mkldnn._linear_pointwise
+    gates = product(inputs, gate.weight, gate.bias, "swish", [], "")
+    return down(product.binary(inputs, gates, up.weight, up.bias, "mul"))
 
 
 @contextmanager

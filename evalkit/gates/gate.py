@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
 from evalkit.errors import EvalkitError
@@ -118,4 +117,4 @@ def _look_until_settled(
 
 def _totals(values: pd.Series, turns: Values) -> Values:
     """Cluster totals, in the order of their turns."""
-    return np.bincount(np.unique(turns, return_inverse=True)[1], values.to_numpy(float))
+    return values.groupby(turns).sum().to_numpy(float)

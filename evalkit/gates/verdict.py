@@ -1,6 +1,6 @@
 """What a gate or an assertion made of a score."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from evalkit.gates.comparison import Comparison
@@ -32,7 +32,7 @@ class Verdict:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         comparison = None if data["comparison"] is None else Comparison(**data["comparison"])
-        return cls(**data | {"estimate": Estimate(**data["estimate"]), "comparison": comparison})
+        return replace(cls(**data), estimate=Estimate(**data["estimate"]), comparison=comparison)
 
     @property
     def blocks(self) -> bool:

@@ -83,7 +83,7 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
 
 def _hash_file(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def _read_json(path: Path) -> dict[str, Any]:

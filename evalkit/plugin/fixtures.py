@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -51,6 +52,8 @@ def model(request: pytest.FixtureRequest) -> Model:
     """The model named by --model, loaded once a run."""
     with _or_stop(request) as session:
         loaded = evalkit.load_model(session.needed("model"), **_loading(session.options))
+    # Or the collector spends a quarter of a cached run tracing objects that imports made.
+    gc.freeze()
     session.outbox.append(("model", loaded.info))
     return loaded
 

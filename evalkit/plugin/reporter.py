@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import json
 import os
 import platform
@@ -47,8 +45,6 @@ class Reporter:
         )
         if never_started or not (self._entries or was_typed(config)):
             return
-        # Python would spend a quarter of a cached run tracing torch's objects on its way out.
-        atexit.register(gc.freeze)
         self._run = run = self._assemble(session)
         if was_typed(config, "baseline") and self._session.options.baseline and not run.baseline:
             self._fail(session, "Nothing was compared with the baseline: no gate() got that far.")

@@ -99,7 +99,8 @@ class RewardModel:
         rewards = self.rewards(responses, fresh)
         self._check_varies(rewards.scores, {response.text for response in responses})
         a, b = rewards.scores.reshape(2, -1)
-        return Judgement(expit(a - b), a - b, rewards.truncated.reshape(2, -1).any(0), rewards)
+        truncated = np.logical_or(*rewards.truncated.reshape(2, -1))
+        return Judgement(expit(a - b), a - b, truncated, rewards)
 
     def _check_varies(self, outputs: Values, texts: set[str]) -> None:
         """A broken model ties everything, and a tie looks like a fair 50%."""

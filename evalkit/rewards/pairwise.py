@@ -34,7 +34,7 @@ class Pairwise(RewardModel):
     def judge(self, pairs: Sequence[Pair], fresh: bool = False) -> Judgement:
         (given, swapped), truncated = self.both_orders(pairs, fresh)
         lead = given - swapped
-        return Judgement(0.5 + lead / 2, lead, truncated.any(0))
+        return Judgement(0.5 + lead / 2, lead, np.logical_or(*truncated))
 
 
 class LetterJudge(Pairwise):

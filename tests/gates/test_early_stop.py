@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+import evalkit
+from benchmarks.gate_simulations import MMLU, early_stopping
+from evalkit import context
+from evalkit.gates.gate import check
+from evalkit.stats.paired import Rule
+from tests.outcomes import accuracy, right
+
+
+def lazily(values, *name, **options):
+    with context.using(context.Context(early_stop=True)):
+        return accuracy(values, *name, **options)
+
+
+@pytest.mark.parametrize(("kind", "gap"), [("drop", 0.1), ("floor", 0.1), ("floor", -0.1)])
+def test_ten_points_settle_within_a_tenth_of_mmlu(kind, gap):
+    wrong, shares = early_stopping(100, kind, gap)
+    assert wrong == 0
+    assert (shares <= 0.1).mean() >= 0.99
+
+
+@pytest.mark.parametrize(
+    ("kind", "gap"), [("drop", 0.015), ("drop", 0.022), ("floor", 0), ("floor", 0.01)]
+)
+def test_it_agrees_with_the_full_run_at_the_boundary(kind, gap):
+    assert early_stopping(1000, kind, gap, size=2000)[0] <= 1
+
+
+@pytest.mark.parametrize(("floor", "status"), [(0.4, "passed"), (0.6, "failed")])
+def test_a_sorted_file_is_sampled_fairly_and_the_score_is_marked(floor, status):
+    result = lazily(right(MMLU // 2, MMLU))
+    verdict = check(result.acc, floor, None, Rule())
+    assert verdict.status == status
+    assert verdict.estimate.n <= MMLU / 10
+    assert "partial" in repr(result.acc)
+    assert "partial" in verdict.explanation[-1]
+
+
+def test_using_the_number_scores_the_rest():
+    result = lazily(right(300, 1000))
+    assert result.partial
+    assert float(result.acc) == 0.3
+    assert not result.partial
+
+
+def test_a_passing_floor_does_not_hide_a_drop():
+    verdict = check(lazily(right(3500, 4000)).acc, 0.1, accuracy(right(3550, 4000)).acc, Rule())
+    assert verdict.status == "failed"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_clusters_and_pools_agree_with_the_full_run(seed):
+    random = np.random.default_rng(seed)
+    clusters = random.integers(0, 900, 2000)
+    before = random.random(2000) < 0.6
+    after = before & (random.random(900) > seed * 0.02)[clusters] | (random.random(2000) < 0.03)
+
+    def pooled(make, values):
+        return evalkit.pool(make(values, name, clusters=clusters).acc for name in "ab")
+
+    early, full = (
+        check(pooled(m, after), None, pooled(accuracy, before), Rule()) for m in (lazily, accuracy)
+    )
+    assert early.status == full.status
+
+
+def test_a_verdict_does_not_depend_on_what_other_gates_scored():
+    fresh, advanced = (lazily(right(2000, 4000)) for _ in range(2))
+    advanced.advance(0.7)
+    assert {check(r.acc, 0.4, None, Rule()).status for r in (fresh, advanced)} == {"passed"}
