@@ -101,7 +101,8 @@ def main() -> None:
     )
     ours = seconds(lambda: model.loglikelihood(pairs))
     print(
-        f"{len(pairs):,} requests in bfloat16: {peer:.2f} s against {ours:.2f} s, {peer / ours:.1f}x (target: 4x)"
+        f"{len(pairs):,} requests in bfloat16: {peer:.2f} s against {ours:.2f} s, "
+        f"{peer / ours:.1f}x (target: 4x)"
     )
 
 

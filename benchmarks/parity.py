@@ -95,7 +95,8 @@ def rewardbench(data: Path) -> None:
         )
     own = evalkit.evaluate_reward(lambda _, text: float(text), Dataset("rewardbench2", items))
     print(
-        f"RewardBench 2 Ties: {own.sections['Ties']:.6f}, and the package gives {by_ties(rows)[1]:.6f}"
+        f"RewardBench 2 Ties: {own.sections['Ties']:.6f}, "
+        f"and the package gives {by_ties(rows)[1]:.6f}"
     )
 
 
@@ -142,7 +143,8 @@ def mcnemar(data: Path) -> None:
         both = before.merge(after, on="question_id")
         change = evalkit.compare(both.correct_y, both.correct_x)
         print(
-            f"{' to '.join(names)}: lost {change.lost}, gained {change.gained}, p {change.p_value:.3g}, {change.status}"
+            f"{' to '.join(names)}: lost {change.lost}, gained {change.gained}, "
+            f"p {change.p_value:.3g}, {change.status}"
         )
 
 

@@ -52,7 +52,8 @@ def main() -> None:
         for count in (14_000, 140_000):
             data = f"{count}.jsonl"
             write_questions(Path(data), count, " ".join(questions).split())
-            call = f"import evalkit as e; e.evaluate(e.load_model('model', cache=False), '{data}', 'cloze')"
+            model = "evalkit.load_model('model', cache=False)"
+            call = f"import evalkit; evalkit.evaluate({model}, '{data}', 'cloze')"
             measured(f"`evaluate`, {count:,} items", "-c", call)
             run = [
                 "-m",

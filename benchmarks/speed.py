@@ -125,7 +125,8 @@ class Race:
         if own_errors:
             yield (
                 f"{dtype} from float32, mean and largest: evalkit {fmean(own_errors):.3f} and "
-                f"{max(own_errors):.2f}, lm-eval {fmean(peer_errors):.3f} and {max(peer_errors):.2f}."
+                f"{max(own_errors):.2f}; "
+                f"lm-eval {fmean(peer_errors):.3f} and {max(peer_errors):.2f}."
             )
 
     def _likelihoods(

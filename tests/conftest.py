@@ -1,4 +1,7 @@
+import os
+
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from evalkit import context
@@ -12,6 +15,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from evalkit.data.dataset import R
@@ -13,16 +14,23 @@ from evalkit.errors import EvalkitError, first_line
 
 def read_hub(name: str, config: str | None, split: str | None, data_dir: str | None) -> list[Row]:
     """With no `split`: the test split, or the only one."""
+    if not data_dir:
+        return _read(name, name, config, split)
+    folder = Path(data_dir, name).expanduser()
+    if not folder.is_dir():
+        raise EvalkitError(f"{folder} does not exist. {_download_hint(name, data_dir)}")
+    # `datasets` caches a folder by its name and card, and would serve another folder's rows.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        return _read(name, str(folder), config, split, cache_dir=scratch)
+
+
+def _read(
+    name: str, location: str, config: str | None, split: str | None, **cache: str
+) -> list[Row]:
     import datasets
 
-    location = name
-    if data_dir:
-        location = str(Path(data_dir, name).expanduser())
-        if not Path(location).is_dir():
-            raise EvalkitError(f"{location} does not exist. {_download_hint(name, data_dir)}")
-
     def load(**options: Any) -> Any:
-        loaded = datasets.load_dataset(location, config, split=split, **options)
+        loaded = datasets.load_dataset(location, config, split=split, **cache, **options)
         if split:
             return loaded
         if "test" in loaded or len(loaded) == 1:
@@ -42,7 +50,7 @@ def read_hub(name: str, config: str | None, split: str | None, data_dir: str | N
         raise EvalkitError(
             f"Cannot load the data set {location}: {first_line(error)}. Check the name. If it is "
             f"gated or private, accept its terms at https://huggingface.co/datasets/{name} and run "
-            f"`hf auth login`. {_download_hint(name, data_dir or 'DIR')}"
+            f"`hf auth login`. {_download_hint(name, 'DIR')}"
         ) from error
     return [
         Row.of(f"{name} {data.split} row {number}", record.items(), str(data.split))

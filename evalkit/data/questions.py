@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
 
@@ -116,27 +116,28 @@ def _draft(table: Table, row: Row, columns: list[str]) -> _Draft:
         choices = list_from_text(row, choices.strip())
     labels: list[Any] = []
     if isinstance(choices, dict) and "text" in choices:
-        labels = choices.get("label", [])
-        choices = choices["text"]
+        parallel: Any = choices
+        choices, labels = parallel["text"], parallel.get("label", [])
     elif isinstance(choices, dict):
         choices, labels = list(choices.values()), list(choices)
     if not isinstance(choices, list):
         raise row.error("the choices are missing, or are not a list")
     if choices and all(isinstance(choice, dict) and "text" in choice for choice in choices):
         choices, labels = [c["text"] for c in choices], [c.get("label") for c in choices]
-    draft = _Draft(
+    marks = [row.as_text(label).casefold() for label in labels]
+    return _Draft(
         row,
         row.as_text(question),
         [row.as_text(choice) for choice in choices],
-        [row.as_text(label).casefold() for label in labels],
+        marks if any(marks) else [],
         row.text(table.require("answer")),
     )
-    return draft if any(draft.labels) else replace(draft, labels=list(ascii_lowercase))
 
 
 def _by_label(draft: _Draft) -> int | None:
     label = draft.answer.strip("().").casefold()
-    return draft.labels.index(label) if label in draft.labels else None
+    labels = draft.labels or list(ascii_lowercase)
+    return labels.index(label) if label in labels else None
 
 
 def _by_index(first: int) -> Callable[[_Draft], int | None]:
@@ -179,6 +180,9 @@ def _answers(table: Table, drafts: list[_Draft], setting: str | None) -> list[in
             f"the answer {draft.answer[:60]!r} does not name exactly one of its choices (reading "
             f"answers={name}). Write every answer as a letter, as an index or as the choice's text"
         )
+    if "letter" in fitting and all(draft.labels for draft in drafts):
+        # The file labels its own choices, and the answers are those labels.
+        fitting = {"letter": fitting["letter"]}
     if len({tuple(answers) for answers in fitting.values()}) > 1:
         ways = " or ".join(f'"{table.name}:answers={name}"' for name in fitting)
         raise EvalkitError(

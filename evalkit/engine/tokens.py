@@ -1,8 +1,10 @@
 """Text to tokens, with the hazards of special tokens, joins and windows in one place."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +16,6 @@ from evalkit.errors import RequestError
 
 Ids: TypeAlias = NDArray[np.int32]
 
-# Some templates print today's date, which would change the scores every night.
 _TEMPLATE_DATE = date(2025, 1, 1)
 _TEXTS_PER_CALL = 512
 
@@ -115,13 +116,20 @@ class Encoder:
         # Templates with no switch for thinking open the block themselves.
         return f"{text}\n</think>\n\n" if text.rstrip().endswith("<think>") else text
 
+    @cached_property
+    def _template(self) -> str:
+        """Some templates print today's date, which would change the scores every night."""
+        today = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+        template = self.tokenizer.get_chat_template()
+        return re.sub(today, lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), template)
+
     def _chat(self, index: int, conversation: Prompt, **options: bool) -> str:
         try:
             return self.tokenizer.apply_chat_template(
                 conversation,
                 tokenize=False,
                 enable_thinking=False,
-                strftime_now=_TEMPLATE_DATE.strftime,
+                chat_template=self._template,
                 **options,
             )
         except TemplateError as error:

@@ -96,7 +96,12 @@ def _look_until_settled(
     score: Score, floor: float | None, before: Values | None, rule: Rule
 ) -> tuple[bool | None, bool | None]:
     result = score.result
-    if result.partial and (floor is not None or before is not None):
+    nothing_to_settle = floor is None and before is None
+    if nothing_to_settle and isinstance(result, Pool):
+        # Its parts have gates of their own, whose early stops it must not undo.
+        result.settle()
+        return None, None
+    if result.partial and not nothing_to_settle:
         sizes = result.plan.cluster.value_counts()
         population = Population(len(result.plan), len(sizes), int(sizes.max()))
         for fraction in LOOKS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -155,6 +156,13 @@ def _prompts(options: Options) -> list[str]:
 
 
 def _loading(options: Options) -> dict[str, Any]:
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        import torch
+
+        # Workers that each claim every core spend their time waiting for one another.
+        torch.set_num_threads(
+            min(torch.get_num_threads(), max((os.cpu_count() or 1) // int(workers), 1))
+        )
     names = ("device", "dtype", "trust_remote_code", "replicas")
     return {name: getattr(options, name) for name in names}
 

@@ -62,7 +62,8 @@ def register(parser: pytest.Parser) -> None:
     for option in fields(Options):
         help = option.metadata["help"]
         group.addoption(f"--evalkit-{flag(option)}", help=help, **arguments(option))
-        kind: Any = "bool" if option.default is False else "string"
+        kind: Any = {bool: "bool", tuple: "args"}.get(type(option.default), "string")
+        kind = kind if option.metadata["least"] is None else "int"
         parser.addini(f"evalkit_{option.name}", help, type=kind, default=None)
     group.addoption(RECORD_BASELINE, help=argparse.SUPPRESS)
 
@@ -78,10 +79,11 @@ def _value(config: pytest.Config, option: Field[Any]) -> Any:
     try:
         value = config.getini(f"evalkit_{option.name}") if typed is None else typed
     except (TypeError, ValueError) as error:
-        raise pytest.UsageError(str(error)) from error
+        raise pytest.UsageError(f"evalkit_{option.name}: {error}") from error
     if value is None or isinstance(value, bool):
         return value
     is_list = option.default == ()
+    value = ",".join(value) if isinstance(value, list) else str(value)
     parts = [part.strip() for part in (value.split(",") if is_list else [value]) if part.strip()]
     if not parts:
         # An unset shell variable must not quietly switch a gate off.

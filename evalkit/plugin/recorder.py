@@ -120,7 +120,8 @@ def _junit_properties(entries: list[tuple[str, Any]]) -> list[tuple[str, object]
         if kind == "result":
             for score in map(entry.score, entry.metrics):
                 properties |= _figures(score.title, score.so_far)
-                properties.setdefault(f"{score.title} verdict", "ungated")
+                if all(own != "verdict" for own, _ in entries):
+                    properties[f"{score.title} verdict"] = "ungated"
         elif kind == "verdict":
             properties |= _figures(entry.title, entry.estimate)
             properties[f"{entry.title} verdict"] = entry.status

@@ -10,7 +10,7 @@ from evalkit.runs.run import Run
 
 # Markup, HTML, maths, emoji, mentions, issue links and bare addresses all start with one of these.
 _ACTIVE = re.compile(
-    r"[\\`*<>&|~$@#]|\]\(|\]:|://|www\.|:\w+:|(?<![^\W_])_|_(?![^\W_])|^\d*[-+.)]\s"
+    r"[\\`*<>&|~$@#]|\]\(|\]:|://|www\.|:\w+:|(?<![^\W_])_|_(?![^\W_])|^\d*[-+.)]\s|^[-= ]+$"
 )
 
 
@@ -45,5 +45,8 @@ def _list(lines: list[str]) -> str:
 
 def _table(table: Table) -> Iterator[str]:
     yield f"### {table.title}\n"
-    for row in [table.columns, ["---"] * len(table.columns), *table.rows]:
-        yield "| " + " | ".join(_text(cell).replace("|", "\\|") for cell in row) + " |"
+    header, *rows = (
+        [_text(cell).replace("|", "\\|") for cell in row] for row in [table.columns, *table.rows]
+    )
+    for row in [header, ["---"] * len(header), *rows]:
+        yield f"| {' | '.join(row)} |"

@@ -11,7 +11,7 @@ from evalkit.prompts import PROMPTS
 from evalkit.runs.run import Run
 from evalkit.scores.result import Result
 from evalkit.scores.score import Estimate, Score
-from evalkit.text import printable
+from evalkit.text import excerpt, printable
 
 
 @dataclass
@@ -180,7 +180,7 @@ def _gates_table(verdicts: list[Verdict]) -> Table:
         [
             verdict.title,
             _number(verdict.estimate.value) + " (partial)" * verdict.estimate.partial,
-            verdict.assertion or _number(verdict.floor),
+            excerpt(verdict.assertion or _number(verdict.floor), 40),
             *change_cells(verdict.comparison),
             verdict.status,
         ]

@@ -58,7 +58,7 @@ def weighted_as_rows(values: Values, weights: Values) -> Values:
 
 def calibration_error(gold_probabilities: Values, bins: int = 10) -> float:
     """The mean gap between stated confidence and how often the favoured side was right."""
-    confidence = np.maximum(gold_probabilities, 1 - gold_probabilities)
+    confidence = np.maximum(gold_probabilities, 1 - gold_probabilities).round(9)
     right = (1 + np.sign(gold_probabilities - 0.5)) / 2
     bucket = np.minimum((confidence - 0.5) * 2 * bins, bins - 1).astype(int)
     return float(np.abs(np.bincount(bucket, confidence - right)).sum() / len(right))

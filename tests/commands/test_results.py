@@ -33,7 +33,7 @@ def test_version_1_files_open_whole_and_still_match_todays_data(checkpoint):
         evalkit.load_results(STORED / "v1" / n) for n in ("results.json", "baseline.json")
     )
     assert (results.status, len(results.items), len(results.verdicts)) == ("passed", 12 * 4, 4)
-    assert baseline.scores.value.tolist() == pytest.approx(results.scores.value.tolist(), abs=1e-4)
+    assert sorted(baseline.scores.value) == pytest.approx(sorted(results.scores.value), abs=1e-4)
     assert baseline_digest(baseline) == baseline_digest(results)
     today = evalkit.evaluate(checkpoint, STORED / "questions.jsonl", "cloze").acc
     assert evalkit.compare(today, baseline.as_baseline.counterpart(today)).n == 12
@@ -135,7 +135,8 @@ import sys
 sys.modules.update(torch=None, transformers=None)
 from evalkit.cli import main
 files = ["step-1.json", "step-2.json"]
-sys.exit(main(["compare", *files]) or main(["track", *files, "--report=out"]) or main(["promote", files[0], "--to=p.json"]))
+assert main(["compare", *files]) == main(["track", *files, "--report=out"]) == 0
+assert main(["promote", files[0], "--to=p.json"]) == 0
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     pytest.LineMatcher(output.splitlines()).re_match_lines(

@@ -100,7 +100,8 @@ def test_gpqa_is_shuffled_by_item_and_stays_text(tmp_path):
     assert {item.answer for item in items} == {0, 1, 2, 3}
     (alone,) = evalkit.load_benchmark("gpqa", gpqa(tmp_path / "one", [17]))
     assert alone.choices == items[17].choices
-    script = "import evalkit; print(evalkit.Item('Secret 17?', ['None', '001', '002', '003'], 0).shuffled().choices)"
+    item = "evalkit.Item('Secret 17?', ['None', '001', '002', '003'], 0)"
+    script = f"import evalkit; print({item}.shuffled().choices)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(
         alone.choices
     )

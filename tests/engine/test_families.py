@@ -1,6 +1,6 @@
 """The engine equals a one-by-one forward pass, whatever the architecture."""
 
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
@@ -126,8 +126,12 @@ def test_every_sharing_family_is_checked_above():
 
 
 @pytest.mark.parametrize("name", ["llama", "mistral", "gemma2"])
-@pytest.mark.parametrize("as_on_a_gpu", [False, True])
-def test_long_prefixes_carry_over_blocks_and_packs(name, as_on_a_gpu, monkeypatch):
+@pytest.mark.parametrize(("as_on_a_gpu", "threads"), [(False, 1), (False, 2), (True, 1)])
+def test_long_prefixes_carry_over_blocks_packs_and_lanes(
+    name, as_on_a_gpu, threads, monkeypatch, request
+):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
     if as_on_a_gpu:
         tiling, cuda = attention._tiling, torch.device("cuda")
         monkeypatch.setattr(attention, "_tiling", lambda *span: tiling(*span[:2], cuda))
@@ -137,6 +141,7 @@ def test_long_prefixes_carry_over_blocks_and_packs(name, as_on_a_gpu, monkeypatc
     passage = "".join(f"{n * 7919 % 1000}," for n in range(170))
     pairs = [(passage[:cut] + q, a) for cut in (90, 400, 650) for q in "xy" for a in ("no", "nay")]
     assert_equals_one_by_one(built, model, pairs)
+    assert torch.get_num_threads() == threads
 
 
 def test_an_unseen_architecture_is_right_by_default():

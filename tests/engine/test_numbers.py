@@ -48,8 +48,9 @@ def test_sixteen_bit_models_have_float32_logits():
         a, b = tiny.shared_tokenizer().encode("ab")
         rows[a, 0] = 0
         rows[b] = rows[a]
-        rows[b, 0] = 1e-4
-    assert tiny.text_log_likelihood(built, "Q", "a") == tiny.text_log_likelihood(built, "Q", "b")
+        rows[b, 0] = 1e-5
+    logits = built(torch.tensor([tiny.shared_tokenizer().encode("Q")])).logits[0, -1]
+    assert logits[a] == logits[b]
     first, second = wrapped(built).loglikelihood([("Q", "a"), ("Q", "b")])
     assert first != second
 
@@ -85,7 +86,7 @@ def test_a_model_that_sees_the_answer_is_refused():
 def test_out_of_memory_retries_with_less(family):
     built = tiny.model(family, rotary_dim=4)
     model = wrapped(built)
-    pairs = [(f"{n:03} long enough", "xyz") for n in range(12)]
+    pairs = [(f"{n:03} long enough", "xyz") for n in range(40)]
     expected = model.loglikelihood(pairs)
     room, refusals = [40], []
 

@@ -7,6 +7,7 @@ import _pytest.pytester
 import pytest
 
 import evalkit
+from evalkit import context
 from evalkit.data.source import bundled
 from tests import tiny
 
@@ -30,7 +31,8 @@ def exam(checkpoint, tmp_path_factory):
     rows = [{"question": f"Secret {n * 7919}?", "choices": list("wxyz")} for n in range(300)]
     items = [evalkit.Item(row["question"], row["choices"], 0) for row in rows]
     model = evalkit.load_model(checkpoint, cache=False)
-    picks = evalkit.evaluate(model, items, "cloze").items.prediction
+    with context.using(context.Context()):
+        picks = evalkit.evaluate(model, items, "cloze").items.prediction
     path = tmp_path_factory.mktemp("data") / "exam.json"
     labels = [{"answer": "ABCD"[pick], "category": "ab"[n % 2]} for n, pick in enumerate(picks)]
     path.write_text(json.dumps([row | own for row, own in zip(rows, labels, strict=True)]))

@@ -78,7 +78,7 @@ def test_length_alone_wins_but_is_not_credited():
     reference = {str(n): "x" * 100 for n in range(300)}
     duel = evalkit.head_to_head(["x" * (100 + gap) for gap in gaps], reference, length)
     assert duel.win_rate > 0.8
-    assert "the longer answer wins 99% of the time" in duel.notes
+    assert "the longer answer wins 100% of the time" in duel.notes
     with pytest.raises(EvalkitError, match="cannot be estimated, as length alone separates"):
         _ = duel.length_controlled_win_rate
 

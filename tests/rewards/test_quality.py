@@ -52,8 +52,11 @@ def rewardbench(data_dir, outcomes):
 
 def test_rewardbench_weighs_subsets_by_published_size_and_sections_equally(tmp_path):
     outcomes = {
-        "alpacaeval-easy": [1, 0], "mt-bench-med": [1], "llmbar-natural": [1],
-        "math-prm": [1], "hep-go": [0, 0, 0],
+        "alpacaeval-easy": [1, 0],
+        "mt-bench-med": [1],
+        "llmbar-natural": [1],
+        "math-prm": [1],
+        "hep-go": [0, 0, 0],
     }
     expected = {"Chat": (50 + 40) / 140, "Chat Hard": 1, "Reasoning": 984 / (984 + 164)}
     incomplete = rewardbench(tmp_path / "a", outcomes)
