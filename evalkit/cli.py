@@ -1,6 +1,7 @@
 """The `evalkit` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     cut = words.index("--") if words[:1] == ["track"] and "--" in words else len(words)
     arguments = parser.parse_args(words[:cut], argparse.Namespace(pytest_args=words[cut + 1 :]))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return arguments.run(arguments) or 0
     except (EvalkitError, OSError) as error:

@@ -30,7 +30,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
         if now < due or not 0 < done < total:
             return
         left = timedelta(seconds=round((now - started) * (total - done) / done))
-        line = f"{label}: {done / total:.0%} of {total:,} requests, {left} left"
+        line = f"{label}: {100 * done // total}% of {total:,} requests, {left} left"
         with context.current().uncaptured():
             in_place = sys.stderr.isatty()
             _write(_IN_PLACE.format(f" {line}") if in_place else f"\n{line} ")

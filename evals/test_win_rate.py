@@ -8,6 +8,10 @@ pytestmark = pytest.mark.needs_reward_model
 
 
 def test_win_rate(model, reward_model, evalkit_options, gate):
-    # Enough for the starter prompts. Raise it for longer answers: the summary counts those cut.
-    duel = evalkit.head_to_head(model, evalkit_options.references, reward_model, max_new_tokens=128)
+    duel = evalkit.head_to_head(
+        model,
+        evalkit_options.references,
+        reward_model,
+        max_new_tokens=evalkit_options.max_new_tokens,
+    )
     gate(duel.win_rate)

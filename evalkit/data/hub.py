@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,13 +16,19 @@ from evalkit.errors import EvalkitError, first_line
 def read_hub(name: str, config: str | None, split: str | None, data_dir: str | None) -> list[Row]:
     """With no `split`: the test split, or the only one."""
     if not data_dir:
-        return _read(name, name, config, split)
+        return _fetch(name, config, split)
     folder = Path(data_dir, name).expanduser()
     if not folder.is_dir():
         raise EvalkitError(f"{folder} does not exist. {_download_hint(name, data_dir)}")
     # `datasets` caches a folder by its name and card, and would serve another folder's rows.
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         return _read(name, str(folder), config, split, cache_dir=scratch)
+
+
+@lru_cache(maxsize=16)
+def _fetch(name: str, config: str | None, split: str | None) -> list[Row]:
+    """Once a process: each prompt's test asks again, and must get the same version."""
+    return _read(name, name, config, split)
 
 
 def _read(

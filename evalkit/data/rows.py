@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from evalkit.errors import EvalkitError
 
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 COMMON_FIELDS = {
     "id": ("id", "questionid", "idx", "uid"),
     "category": ("category", "subject", "subset", "topic", "dataset"),
@@ -54,6 +55,8 @@ class Row:
 
     def as_text(self, value: object) -> str:
         if isinstance(value, str):
+            if not value.isascii() and _HALF_CHARACTER.search(value):
+                raise self.error("the text holds half of a character, as a cut emoji leaves")
             return value.strip()
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return ""

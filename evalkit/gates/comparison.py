@@ -14,6 +14,8 @@ from evalkit.stats.intervals import Values, cluster_codes
 from evalkit.stats.paired import ROUNDING, PairedTest, Rule, paired_test
 
 FLIPS_KEPT = 20
+# A baseline keeps this many, so a smaller change is none.
+STORED_DECIMALS = 4
 # In order: other items explain every later difference.
 _DIFFERENCES = {
     "items": "different items; check --limit, the categories and the data's version",
@@ -124,7 +126,8 @@ def compare_scored(candidate: Score, baseline: Values, rule: Rule) -> Comparison
     """Compare the items scored so far. `baseline` has a value for every planned item."""
     result = candidate.result
     before = baseline[result.scored.index]
-    rows = result.scored.assign(change=result.scored[candidate.metric] - before)
+    change = result.scored[candidate.metric] - before
+    rows = result.scored.assign(change=change.mask(change.abs() < 10**-STORED_DECIMALS, 0.0))
     test = paired_test(rows.change.to_numpy(float), cluster_codes(rows.cluster), rule)
     categories = rows.groupby("category").change.mean()
     worst = categories[categories < -ROUNDING].nsmallest(3 if len(categories) > 1 else 0)

@@ -68,31 +68,39 @@ class Thresholds:
     def floor(self, score: Score) -> float | None:
         """The most specific floor: by model, then benchmark, then prompt; a later one wins ties."""
         setup = score.result.setup
-        self._check_spelling(setup.benchmark)
         prompts = ANY, setup.prompt.partition("+")[0], setup.prompt
         benchmarks = (setup.benchmark,) if setup.kind == "pool" else (ANY, setup.benchmark)
-        model = setup.model.name
-        spellings = model, Path(model).name, Path(model).as_posix(), str(Path(model).resolve())
+        name = setup.model.name
+        spellings = name, Path(name).name, Path(name).as_posix(), str(Path(name).resolve())
+        listed = {floor.model for floor in self.floors}
+        models = {key for key in listed for own in spellings if fnmatch(own.lower(), key.lower())}
+        if models <= {ANY}:
+            _check_spelling(name, listed)
+        if setup.benchmark not in (listed := {floor.benchmark for floor in self.floors}):
+            _check_spelling(setup.benchmark, {key for key in listed if re.search("[/:]", key)})
         ranked = [
             (f.model != ANY, benchmarks.index(f.benchmark), prompts.index(f.prompt), line, f.value)
             for line, f in enumerate(self.floors)
             if f.metric == score.metric
             and f.benchmark in benchmarks
             and f.prompt in prompts
-            and any(fnmatch(name.casefold(), f.model.casefold()) for name in spellings)
+            and f.model in models
         ]
         return max(ranked)[-1] if ranked else None
 
-    def _check_spelling(self, benchmark: str) -> None:
-        """Hub ids and categories cannot be checked on reading, so near misses are caught here."""
-        listed = {floor.benchmark for floor in self.floors}
-        unchecked = [name for name in listed if re.search("[/:]", name)]
-        near = get_close_matches(benchmark, unchecked, n=1, cutoff=0.9)
-        if near and benchmark not in listed:
-            raise EvalkitError(
-                f"{FILE_NAME} has floors for {near[0]!r} and none for {benchmark!r}. Mend the "
-                "spelling, or give both a floor."
-            )
+
+def _check_spelling(name: str, keys: set[str]) -> None:
+    """Hub ids and categories cannot be checked on reading, so near misses are caught in use.
+
+    Names that differ in a number, as sizes and versions do, are taken to be different things.
+    """
+    numbers = re.findall(r"\d+", name)
+    alike = [key for key in keys if re.findall(r"\d+", key) == numbers and not Path(key).exists()]
+    for near in get_close_matches(name, alike, n=1, cutoff=0.93):
+        raise EvalkitError(
+            f"{FILE_NAME} has floors for {near!r} and none for {name!r}. Mend the spelling, or "
+            "give both a floor."
+        )
 
 
 @dataclass(frozen=True)

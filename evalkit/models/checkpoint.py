@@ -11,6 +11,7 @@ from typing import Any
 
 import xxhash
 
+from evalkit import context
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError, first_line
 
@@ -103,13 +104,16 @@ def _base_source(source: str, folder: Path) -> str:
 
 
 def _download(source: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
     name, _, revision = source.partition("@")
     try:
+        is_new = not try_to_load_from_cache(
+            name, "tokenizer_config.json", revision=revision or None
+        )
         for weights in _WEIGHTS:
-            with disable_progress_bars():
+            with context.current().uncaptured() if is_new else disable_progress_bars():
                 snapshot = snapshot_download(
                     name,
                     revision=revision or None,

@@ -111,9 +111,6 @@ class _Worker:
         except RequestError as error:
             raise RequestError(indices[error.index], error.problem) from None
 
-    def process_id(self) -> int:
-        return os.getpid()
-
 
 def _found_here(checkpoint: Checkpoint) -> Checkpoint:
     here = Checkpoint.find(

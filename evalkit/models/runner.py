@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import math
 import os
@@ -57,7 +56,9 @@ class Runner:
         if isinstance(source, str | os.PathLike):
             if tokenizer is not None:
                 raise EvalkitError("tokenizer= is for a model in memory; a checkpoint has its own.")
-            spec = Spec.resolve(os.fspath(source), head, device, dtype, trust_remote_code)
+            spec = Spec.resolve(
+                os.fspath(source), head, device, dtype, trust_remote_code, bool(replicas)
+            )
             if tokens_of:
                 if not tokens_of._spec:
                     raise EvalkitError("Pass both models in memory, or both as checkpoints.")
@@ -118,12 +119,6 @@ class Runner:
 
                 self._backend = load_backend(self._spec)
         return self._backend
-
-    def unload(self) -> None:
-        """Free the weights. They load again if they are needed."""
-        if self._spec:
-            self._backend = None
-            gc.collect()
 
     def ask(
         self,

@@ -36,13 +36,20 @@ class Spec:
 
     @classmethod
     def resolve(
-        cls, source: str, head: Head, device: object, dtype: object, trust_remote_code: bool
+        cls,
+        source: str,
+        head: Head,
+        device: object,
+        dtype: object,
+        trust_remote_code: bool,
+        remote: bool = False,
     ) -> Self:
         """By default: the GPU in the checkpoint's dtype, or else the CPU in float32."""
         dtype_name = str(dtype or "auto").removeprefix("torch.")
         if dtype_name not in ("auto", *DTYPES):
             raise unknown("dtype", dtype_name, DTYPES)
-        device_name = _device(str(device or "auto"))
+        # A cluster can have GPUs that this machine lacks.
+        device_name = "cuda" if remote and device == "cuda" else _device(str(device or "auto"))
         checkpoint = Checkpoint.find(source)
         if dtype_name == "auto":
             dtype_name = "float32" if device_name == "cpu" else checkpoint.dtype

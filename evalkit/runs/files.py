@@ -10,6 +10,7 @@ import pandas as pd
 
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError, first_line
+from evalkit.gates.comparison import STORED_DECIMALS
 from evalkit.gates.verdict import Verdict
 from evalkit.provenance import ModelInfo, Setup
 from evalkit.runs.run import Run, StoredResult, result_json
@@ -106,8 +107,8 @@ def _baseline_entries(run: Run) -> list[dict[str, Any]]:
 
 
 def _packed(values: list[float]) -> str:
-    """Right and wrong as a string of bits; other values to four decimals, after a space each."""
-    rounded = [round(value, 4) + 0.0 for value in values]
+    """Right and wrong as a string of bits; other values rounded, after a space each."""
+    rounded = [round(value, STORED_DECIMALS) + 0.0 for value in values]
     if set(rounded) <= {0, 1}:
         return "".join(f"{value:.0f}" for value in rounded)
     return "".join(f" {value:.10g}" for value in rounded)

@@ -182,6 +182,7 @@ GOOD = "question,A,B,answer\nFirst?,x,y,A\n"
             '[\n{"question": "Q", "choices": ["x", "y"], "answer": "A"},\n7]',
             "a.json line 3",
         ),
+        ("a.jsonl", as_jsonl([RECORDS[0] | {"question": "\ud83d"}]), "line 1: .*half of a char"),
         ("a.parquet", "text", "Cannot read"),
         ("a.pkl", "text", "save it as one of"),
         ("missing.csv", None, "There is no file"),

@@ -31,13 +31,13 @@ def test_scores_equal_a_single_process(spread, checkpoint):
 def test_killing_a_worker_loses_no_item_and_counts_none_twice(spread, checkpoint):
     pairs = [(f"{n} {'words ' * 50}", answer) for n in range(400) for answer in "ab"]
     victim = spread.backend.workers[0]
-    process = ray.get(victim.process_id.remote())
+    process = ray.get(victim.__ray_call__.remote(lambda _: os.getpid()))
     answers = []
     for done in spread.backend.loglikelihood(pairs, truncate=False):
         if not answers:
             os.kill(process, signal.SIGKILL)
         answers += done.items()
-    assert ray.get(victim.process_id.remote()) != process
+    assert ray.get(victim.__ray_call__.remote(lambda _: os.getpid())) != process
     assert sorted(index for index, _ in answers) == list(range(len(pairs)))
     expected = evalkit.load_model(checkpoint).loglikelihood(pairs)
     assert [answer.value for _, answer in sorted(answers)] == pytest.approx(expected, abs=1e-3)

@@ -63,3 +63,10 @@ def test_a_near_miss_on_a_hub_id_is_an_error(read):
     thresholds = read('[floors."course/final_exma"]\nacc = 0.4')
     with pytest.raises(EvalkitError, match="Mend the spelling"):
         thresholds.floor(accuracy([1], "course/final_exam").acc)
+
+
+def test_a_near_miss_on_a_model_is_an_error_but_another_size_is_not(read):
+    thresholds = read('[models."team/Small-135M-Instrcut".floors]\nacc = 0.4')
+    with pytest.raises(EvalkitError, match="Mend the spelling"):
+        thresholds.floor(accuracy([1], model="team/Small-135M-Instruct").acc)
+    assert thresholds.floor(accuracy([1], model="team/Small-360M-Instrcut").acc) is None

@@ -131,7 +131,11 @@ def test_progress_shows_through_capture(project, checkpoint):
 def test_the_shipped_reward_evals(evals, tmp_path):
     judge = tiny.save(tmp_path, tiny.classifier(num_labels=2))
     result = evals(
-        "--reward-model", judge, "--reward-attributes=helpful=1,verbose=-0.5", "--limit=6"
+        "--reward-model",
+        judge,
+        "--reward-attributes=helpful=1,verbose=-0.5",
+        "--limit=6",
+        "--max-new-tokens=8",
     )
     result.stdout.re_match_lines(
         [
