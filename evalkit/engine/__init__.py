@@ -1,1 +1,1 @@
-"""Token sequences in, numbers out. With `train`, the only code that needs torch."""
+"""Token sequences in, numbers out."""

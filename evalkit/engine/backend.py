@@ -12,12 +12,12 @@ from torch import nn
 
 from evalkit.conversation import Prompt
 from evalkit.engine import generation, plain, shared
+from evalkit.engine.answers import Answer, Facts, Head
 from evalkit.engine.budget import Budget
 from evalkit.engine.families import shares_prefixes
 from evalkit.engine.kernels import tuned
 from evalkit.engine.tokens import Encoder, Tokens
 from evalkit.errors import EvalkitError, RequestError
-from evalkit.models.spec import Answer, Facts, Head
 
 Answers = Iterator[dict[int, Answer]]
 _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx", "seq_length")

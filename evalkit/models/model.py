@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalkit.conversation import Prompt, checked, checked_all
+from evalkit.engine.answers import Answer
 from evalkit.errors import EvalkitError
 from evalkit.models.runner import Runner
-from evalkit.models.spec import Answer
 
 MAX_NEW_TOKENS = 512
 

@@ -9,9 +9,10 @@ from itertools import groupby
 from typing import Any
 from unittest.mock import patch
 
+from evalkit.engine.answers import Answer, Facts, Job
 from evalkit.errors import EvalkitError, RequestError, first_line
 from evalkit.models.checkpoint import Checkpoint
-from evalkit.models.spec import Answer, Facts, Job, Spec
+from evalkit.models.spec import Spec
 
 # Small enough to balance the load and to lose little with a worker; large enough to share.
 _SHARDS_PER_REPLICA = 4
@@ -91,7 +92,7 @@ class _Worker:
     def _backend(self) -> Any:
         import torch
 
-        from evalkit.engine.loading import load_backend
+        from evalkit.models.loading import load_backend
 
         torch.set_num_threads(self._threads)
         spec = self._spec

@@ -15,9 +15,10 @@ import xxhash
 
 from evalkit import context
 from evalkit.digest import digest
+from evalkit.engine.answers import Answer, Facts, Head, Job
 from evalkit.errors import EvalkitError, RequestError
 from evalkit.models.cache import Cache, cache_path
-from evalkit.models.spec import Answer, Facts, Head, Job, Spec
+from evalkit.models.spec import Spec
 from evalkit.progress import progress
 from evalkit.provenance import ModelInfo
 
@@ -72,7 +73,7 @@ class Runner:
                 [trust_remote_code, spec.tokenizer_from and spec.tokenizer_from.digest],
             )
         else:
-            from evalkit.engine.loading import wrap
+            from evalkit.models.loading import wrap
 
             if device or dtype or replicas:
                 raise EvalkitError(
@@ -115,7 +116,7 @@ class Runner:
 
                 self._backend = Replicas(self._spec, self._replicas)
             else:
-                from evalkit.engine.loading import load_backend
+                from evalkit.models.loading import load_backend
 
                 self._backend = load_backend(self._spec)
         return self._backend

@@ -1,27 +1,13 @@
-"""What identifies a model, and what passes between it and its backend."""
+"""Which model to load, where, and in what precision."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Self
 
+from evalkit.engine.answers import Head
 from evalkit.errors import EvalkitError, first_line, unknown
 from evalkit.models.checkpoint import Checkpoint
 
-Head = Literal["language", "classifier"]
-Job = Literal["loglikelihood", "classify", "generate"]
 DTYPES = ("float32", "bfloat16", "float16")
-
-
-class Answer(NamedTuple):
-    value: Any
-    truncated: bool = False
-    hit_limit: bool = False
-
-
-class Facts(NamedTuple):
-    """What callers need to know of a model, cached so that asking loads no weights."""
-
-    has_chat_template: bool
-    labels: list[str]
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from evalkit import context
 from evalkit.data.benchmarks import load_benchmark
 from evalkit.data.items import Item
 from evalkit.digest import digest
+from evalkit.engine.answers import Answer
 from evalkit.errors import EvalkitError
 from evalkit.models.model import load_model
-from evalkit.models.spec import Answer
 from evalkit.prompts import Rendered, load_prompt
 from evalkit.provenance import Setup
 from evalkit.scores.result import Result

@@ -13,9 +13,9 @@ from evalkit.data.dataset import Dataset
 from evalkit.data.exchanges import Exchange, load_exchanges
 from evalkit.data.source import Source
 from evalkit.digest import digest
+from evalkit.engine.answers import Answer
 from evalkit.errors import EvalkitError
 from evalkit.models.model import MAX_NEW_TOKENS, Model, load_model
-from evalkit.models.spec import Answer
 from evalkit.provenance import ModelInfo, Setup
 from evalkit.rewards import load_reward_model
 from evalkit.rewards.base import Judgement, Pair

@@ -13,11 +13,12 @@ from torch import Tensor
 from transformers import Trainer, TrainingArguments, set_seed
 
 from evalkit.digest import digest
+from evalkit.engine.answers import Head
 from evalkit.engine.backend import window_of
-from evalkit.engine.loading import explained, load_pretrained
 from evalkit.engine.tokens import Encoder, Ids, Tokens
 from evalkit.errors import EvalkitError, RequestError
-from evalkit.models.spec import Head, Spec
+from evalkit.models.loading import explained, load_pretrained
+from evalkit.models.spec import Spec
 from evalkit.train.settings import Settings
 from evalkit.writing import write_atomically
 

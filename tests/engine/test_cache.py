@@ -36,7 +36,7 @@ def computes(forward_calls):
 
 def test_a_repeat_loads_no_weights_even_from_another_path(checkpoint, folder, monkeypatch):
     first = evalkit.evaluate(checkpoint, "starter", limit=5)
-    monkeypatch.setattr("evalkit.engine.loading.load_backend", pytest.fail)
+    monkeypatch.setattr("evalkit.models.loading.load_backend", pytest.fail)
     assert evalkit.evaluate(folder, "starter", limit=5).items.equals(first.items)
 
 

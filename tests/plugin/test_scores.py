@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import evalkit
+from evalkit.models import loading
 from evalkit.models.cache import cache_path
 from tests import tiny
 from tests.data.test_public import gpqa
@@ -65,9 +66,9 @@ def test_a_gate_with_nothing_to_apply_is_ungated_never_passed(evals):
 
 def test_the_default_run_has_a_table_a_spread_and_hints(project, checkpoint, monkeypatch):
     loads = []
-    load = evalkit.engine.loading.load_backend
+    load = loading.load_backend
     monkeypatch.setattr(
-        "evalkit.engine.loading.load_backend", lambda spec: loads.append(spec) or load(spec)
+        "evalkit.models.loading.load_backend", lambda spec: loads.append(spec) or load(spec)
     )
     assert project.runpytest("evals", "--model", checkpoint, "--collect-only").ret == 0
     assert not loads

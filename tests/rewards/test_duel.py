@@ -59,7 +59,7 @@ def test_cut_answers_are_counted_and_the_next_checkpoint_pays_only_for_its_own(
     following = tiny.save(tmp_path / "next", tiny.model(seed=1))
     second = evalkit.head_to_head(following, REFERENCE, judge, max_new_tokens=6)
     assert [answer for _, answer in judged] == second.items.answer.tolist()
-    monkeypatch.setattr("evalkit.engine.loading.load_backend", pytest.fail)
+    monkeypatch.setattr("evalkit.models.loading.load_backend", pytest.fail)
     assert evalkit.head_to_head(checkpoint, REFERENCE, judge, max_new_tokens=6).items.equals(
         first.items
     )

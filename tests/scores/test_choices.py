@@ -6,7 +6,7 @@ import pytest
 
 import evalkit
 from evalkit import EvalkitError, Item
-from evalkit.models.spec import Answer
+from evalkit.engine.answers import Answer
 from evalkit.stats.intervals import fraction_interval
 from tests import tiny
 

@@ -12,12 +12,13 @@ import transformers
 from safetensors import safe_open
 from transformers import AutoConfig, AutoTokenizer
 
+from evalkit.engine.answers import Head
 from evalkit.engine.backend import Backend
 from evalkit.engine.families import shares_prefixes
 from evalkit.engine.kernels import pack_weights
 from evalkit.errors import EvalkitError, first_line
 from evalkit.models.checkpoint import Checkpoint
-from evalkit.models.spec import Head, Spec
+from evalkit.models.spec import Spec
 
 
 def load_backend(spec: Spec) -> Backend:
