@@ -177,8 +177,8 @@ def _with_adapter(model: Any, checkpoint: Checkpoint, shapes: dict[str, list[int
     model = peft.get_peft_model(model, config)
     with warnings.catch_warnings(action="ignore"):
         report = model.load_adapter(str(checkpoint.folder), "default")
-    # peft saves resized embeddings a second time, under names that it does not read back.
-    twins = re.compile("modules_to_save|original_module")
+    # peft reports these as unexpected although it has loaded their tensors by another name.
+    twins = re.compile("modules_to_save|original_module|^prompt_embeddings$")
     if strays := [*report.missing_keys, *filterfalse(twins.search, report.unexpected_keys)]:
         raise EvalkitError(
             f"The adapter {checkpoint.source} does not fit its base model, at {strays[0]}. "

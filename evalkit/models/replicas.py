@@ -25,18 +25,18 @@ class Replicas:
         self._ray = ray = _connected()
         on_gpu = spec.device.startswith("cuda")
         resources = ray.cluster_resources()
-        if resources.get("GPU" if on_gpu else "CPU", 0) < count:
+        if (ray.available_resources().get("GPU", 0) if on_gpu else resources["CPU"]) < count:
             raise EvalkitError(
-                f"Ray has too few {'GPUs' if on_gpu else 'cores'} for {count} replicas. Ask for "
+                f"Ray has too few {'free GPUs' if on_gpu else 'cores'} for {count} replicas. Ask for "
                 "fewer, or set RAY_ADDRESS to a larger cluster."
             )
         smallest_node = min(n for node in ray.nodes() if (n := node["Resources"].get("CPU")))
         threads = max(int(min(resources["CPU"] // count, smallest_node)), 1)
-        # Cores and cards are not reserved whole, or a reward model and its reference would wait
-        # for ever behind the model that they judge.
+        # Cards are reserved whole, since Ray packs fractions onto one. Cores are not, so that
+        # models that take turns can share them.
         worker = ray.remote(
             num_cpus=0,
-            num_gpus=0.25 if on_gpu else 0,
+            num_gpus=int(on_gpu),
             scheduling_strategy="SPREAD",
             max_restarts=_RETRIES,
             max_task_retries=_RETRIES,

@@ -76,7 +76,8 @@ def reward_model(request: pytest.FixtureRequest) -> RewardModel:
             template=options.reward_template,
             attributes=[name for name, _, _ in attributes] or None,
             weights=weights or None,
-            **_loading(options),
+            # The replicas' cards go to the model being judged, if there is one.
+            **_loading(replace(options, replicas=0) if options.model else options),
         )
 
 

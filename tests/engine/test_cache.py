@@ -70,7 +70,7 @@ def test_an_adapter_and_its_base_are_both_in_the_key(folder, tmp_path, computes)
     adapter = tmp_path / "adapter"
     lora(folder).save_pretrained(adapter)
     assert [computes(folder), computes(adapter), computes(adapter)] == [True, True, False]
-    lora(folder).save_pretrained(adapter)
+    lora(folder, seed=1).save_pretrained(adapter)
     assert computes(adapter)
     tiny.model(seed=1).save_pretrained(folder)
     assert computes(adapter)

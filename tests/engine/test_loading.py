@@ -14,10 +14,11 @@ from tests import tiny
 PAIR = ("The sky is", " blue")
 
 
-def lora(checkpoint, built=None, **settings):
+def lora(checkpoint, built=None, seed=0, **settings):
     built = built or transformers.AutoModelForCausalLM.from_pretrained(checkpoint)
     targets = {"target_modules": ["q_proj", "v_proj", "down_proj"], "init_lora_weights": False}
-    return peft.get_peft_model(built, peft.LoraConfig(**targets | settings))
+    torch.manual_seed(seed)
+    return peft.get_peft_model(built, peft.LoraConfig(lora_alpha=32, **targets | settings))
 
 
 @pytest.fixture
