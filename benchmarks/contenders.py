@@ -16,6 +16,7 @@ from evalkit import progress
 from evalkit.engine.tree import build_tree
 
 Pairs = list[tuple[str, str]]
+WARM_UP = ("Warm up. " * 120, " Go")
 
 
 class Timing(NamedTuple):
@@ -45,7 +46,7 @@ def timed(work: Callable[[], list[Any]], **counts: Any) -> Timing:
 @cache
 def _model(name: str, dtype: str) -> Any:
     model = evalkit.load_model(name, "cpu", dtype, cache=False)
-    model.loglikelihood([("Warm up. " * 200, " Go")])
+    model.loglikelihood([WARM_UP])
     return model
 
 
@@ -63,10 +64,11 @@ def evalkit_likelihoods(name: str, dtype: str, pairs: Pairs) -> Timing:
 
 @cache
 def _harness(name: str, dtype: str) -> Any:
+    from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
     harness = HFLM(name, dtype=dtype, device="cpu")
-    harness.model(torch.ones(1, 512, dtype=torch.long))
+    harness.loglikelihood([Instance("loglikelihood", {}, WARM_UP, 0)], disable_tqdm=True)
     return harness
 
 
@@ -108,7 +110,7 @@ def save_reward_model(name: str, folder: str) -> None:
 @cache
 def _pretrained(auto: str, name: str, padding_side: str) -> tuple[Any, Any]:
     model = getattr(transformers, auto).from_pretrained(name, dtype=torch.float32)
-    model(torch.ones(1, 256, dtype=torch.long))
+    model(torch.ones(1, 384, dtype=torch.long))
     return model, transformers.AutoTokenizer.from_pretrained(name, padding_side=padding_side)
 
 
@@ -136,7 +138,7 @@ def loop_rewards(folder: str, rows: Pairs, batch_size: int) -> Timing:
 
 def evalkit_rewards(folder: str, rows: Pairs) -> Timing:
     judge = evalkit.load_reward_model(folder, device="cpu", cache=False)
-    judge.score(["Warm up. " * 200], ["Go"])
+    judge.score(*zip(WARM_UP, strict=True))
     return timed(lambda: judge.score(*zip(*rows, strict=True)))
 
 

@@ -27,8 +27,8 @@ class Replicas:
         resources = ray.cluster_resources()
         if (ray.available_resources().get("GPU", 0) if on_gpu else resources["CPU"]) < count:
             raise EvalkitError(
-                f"Ray has too few {'free GPUs' if on_gpu else 'cores'} for {count} replicas. Ask for "
-                "fewer, or set RAY_ADDRESS to a larger cluster."
+                f"Ray has too few {'free GPUs' if on_gpu else 'cores'} for {count} replicas. "
+                "Ask for fewer, or set RAY_ADDRESS to a larger cluster."
             )
         smallest_node = min(n for node in ray.nodes() if (n := node["Resources"].get("CPU")))
         threads = max(int(min(resources["CPU"] // count, smallest_node)), 1)
