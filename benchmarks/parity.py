@@ -37,7 +37,8 @@ def arc(data: Path) -> None:
 
 def likelihoods(data: Path) -> None:
     runs = [(MODEL, name, count) for name, count in SAMPLES.items()]
-    runs += [(model, "arc_easy", 5) for model in ("distilbert/distilgpt2", "google/flan-t5-small")]
+    # Not flan-t5: lm-eval ties its output head to its embeddings. The tests check it instead.
+    runs.append(("distilbert/distilgpt2", "arc_easy", 5))
     for model, name, count in runs:
         items = evalkit.load_benchmark(name, data / "hub").sample(count)
         texts = [evalkit.load_prompt(prompt)(item) for prompt in PROMPTS for item in items]
