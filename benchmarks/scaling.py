@@ -1,6 +1,8 @@
 """Time and memory as the work grows, through each interface, on a tiny model.
 
 python benchmarks/scaling.py
+
+A child's peak memory counts this process's too, so it tells nothing for the lightest commands.
 """
 
 import json

@@ -119,12 +119,12 @@ def head_to_head(
     everything = _prompts(reference, prompts, data_dir)
     items = everything.sample(limit)
     own = _side(model_or_answers, everything, decoding, data_dir)
-    other = _side(reference if prompts else everything, everything, decoding, data_dir)
+    other = _side(everything if prompts is None else reference, everything, decoding, data_dir)
     judge = load_reward_model(reward_model)
     judge_info = judge.info
     fingerprints = items.fingerprints() | {"judge": judge_info.digest}
     fingerprints["prompt"] = digest(decoding[:3] if own.generates or other.generates else None)
-    if prompts:
+    if prompts is not None:
         fingerprints["gold"] = other.info.digest
     setup = Setup("duel", items.name, "duel", own.info, fingerprints, judge_info)
 
@@ -149,11 +149,11 @@ def _is_model(side: object) -> bool:
 
 
 def _prompts(reference: Any, prompts: Any, data_dir: Any) -> Dataset[Exchange]:
-    if not prompts:
+    if prompts is None:
         if not isinstance(reference, str | os.PathLike) and _is_model(reference):
             raise EvalkitError("To compare two models, say what to ask them: prompts=FILE.")
         return load_exchanges(reference, data_dir)
-    if isinstance(prompts, list | tuple) and not isinstance(prompts[0], dict):
+    if isinstance(prompts, list | tuple) and not any(isinstance(p, dict) for p in prompts):
         prompts = [{"prompt": prompt} for prompt in prompts]
     return load_exchanges(prompts, data_dir, answered=False)
 
