@@ -92,10 +92,13 @@ class Thresholds:
 def _check_spelling(name: str, keys: set[str]) -> None:
     """Hub ids and categories cannot be checked on reading, so near misses are caught in use.
 
-    Names that differ in a number, as sizes and versions do, are taken to be different things.
+    Names that differ in a number or by a whole word, as sizes and fine-tunes do, are different.
     """
-    numbers = re.findall(r"\d+", name)
-    alike = [key for key in keys if re.findall(r"\d+", key) == numbers and not Path(key).exists()]
+
+    def shape(text: str) -> tuple[list[str], int]:
+        return re.findall(r"\d+", text), len(re.findall(r"[^\W_]+", text))
+
+    alike = [key for key in keys if shape(key) == shape(name) and not Path(key).exists()]
     for near in get_close_matches(name, alike, n=1, cutoff=0.93):
         raise EvalkitError(
             f"{FILE_NAME} has floors for {near!r} and none for {name!r}. Mend the spelling, or "

@@ -70,3 +70,10 @@ def test_a_near_miss_on_a_model_is_an_error_but_another_size_is_not(read):
     with pytest.raises(EvalkitError, match="Mend the spelling"):
         thresholds.floor(accuracy([1], model="team/Small-135M-Instruct").acc)
     assert thresholds.floor(accuracy([1], model="team/Small-360M-Instrcut").acc) is None
+
+
+@pytest.mark.parametrize("model", ["{}-DPO", "{}_sft", "m/{}", "{}/best"])
+def test_a_fine_tune_is_no_misspelling_of_its_parent(read, model):
+    parent = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    thresholds = read(f'[floors]\nacc = 0.1\n[models."{parent}".floors]\nacc = 0.4')
+    assert thresholds.floor(accuracy([1], model=model.format(parent)).acc) == 0.1
