@@ -72,9 +72,10 @@ def _track(arguments: Namespace) -> None:
 
 def _run_of(path: Path, report: Path, pytest_args: list[str]) -> Run:
     """Read results, or make them by running the evals on a checkpoint."""
+    from evalkit.models.checkpoint import holds_model
     from evalkit.runs.files import RESULTS_FILE, load_results
 
-    if not any(path.glob("*config.json")):
+    if not holds_model(path):
         return load_results(path)
     print(f"Scoring {path}", file=sys.stderr, flush=True)
     results = report / RESULTS_FILE

@@ -34,14 +34,13 @@ class Checkpoint:
         """`source` is a folder, or a Hub id with an optional `@revision`."""
         folder = Path(source).expanduser()
         folder = folder.resolve() if folder.is_dir() else _download(source)
-        base = None
-        if (folder / "adapter_config.json").exists():
-            base = cls.find(_base_source(source, folder))
-        elif not (folder / "config.json").exists():
+        if not holds_model(folder):
             raise EvalkitError(
                 f"{source} has no config.json or adapter_config.json. Name the folder that "
                 "save_pretrained wrote."
             )
+        is_adapter = (folder / "adapter_config.json").exists()
+        base = cls.find(_base_source(source, folder)) if is_adapter else None
         # Every byte is read each time: size and mtime can be kept while the weights change.
         try:
             stamps = _stamps(folder)
@@ -74,6 +73,10 @@ class Checkpoint:
             raise EvalkitError(f"{self.source} changed on disk during the run. Run again.")
         if self.base:
             self.base.check_unchanged()
+
+
+def holds_model(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("config.json", "adapter_config.json"))
 
 
 def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:

@@ -20,8 +20,10 @@ _CONFIGURATION_FILES = (
 def hide_values_from_path_search(config: pytest.Config, args: list[str]) -> None:
     """Otherwise pytest would run any conftest.py that lies in a checkpoint's folder."""
     paths = config.known_args_namespace.file_or_dir
-    for value in _path_values(args, prefixes=["--"]):
-        if value in paths:
+    for name, value in _path_options(args, prefixes=["--"]):
+        # These two are often someone else's switches, as in `pytest --report tests/`.
+        is_test_path = name in ("--report", "--baseline") and _holds_tests(value)
+        if value in paths and not is_test_path:
             paths.remove(value)
 
 
@@ -39,7 +41,7 @@ def add_short_forms(parser: pytest.Parser, args: list[str]) -> None:
 
 def check_configuration_file(config: pytest.Config) -> None:
     """pytest picks its configuration before plugins load, guided by every argument that exists."""
-    values = _path_values(config.invocation_params.args, prefixes=["--", "--evalkit-"])
+    values = [v for _, v in _path_options(config.invocation_params.args, ["--", "--evalkit-"])]
     if config.option.inifilename or not was_typed(config) or not any(map(os.path.exists, values)):
         return
     tests = [Path(arg.partition("::")[0]).resolve() for arg in config.option.file_or_dir or ["."]]
@@ -65,7 +67,15 @@ def _sets_evalkit_options(path: Path) -> bool:
     return b"--evalkit-" in text or any(name.encode() in text for name in names)
 
 
-def _path_values(args: Sequence[str], prefixes: list[str]) -> list[str]:
+def _holds_tests(value: str) -> bool:
+    from evalkit.models.checkpoint import holds_model
+
+    path = Path(value.partition("::")[0])
+    has_tests = path.suffix == ".py" or any(path.rglob("*test*.py"))
+    return has_tests and not holds_model(path)
+
+
+def _path_options(args: Sequence[str], prefixes: list[str]) -> list[tuple[str, str]]:
     options = [option for option in fields(Options) if option.metadata["path"]]
     names = {prefix + flag(option) for option in options for prefix in prefixes}
-    return [value for name, value in pairwise(map(str, args)) if name in names]
+    return [(name, value) for name, value in pairwise(map(str, args)) if name in names]

@@ -12,13 +12,14 @@ from pathlib import Path
 import pytest
 
 from evalkit.errors import EvalkitError
+from evalkit.models.checkpoint import holds_model
 from evalkit.plugin.options import RECORD_BASELINE
 
 
 def is_checkpoint(baseline: str) -> bool:
     path = Path(baseline)
     if path.is_dir():
-        return any(path.glob("*config.json"))
+        return holds_model(path)
     return not path.is_file() and path.suffix != ".json"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalkit.errors import EvalkitError
 from evalkit.gates.comparison import compare
+from evalkit.models.checkpoint import holds_model
 from evalkit.runs.files import RESULTS_FILE
 from evalkit.runs.run import Run
 from evalkit.scores.pooled import pool
@@ -16,7 +17,6 @@ from evalkit.scores.score import Score
 ALPHA = 0.05
 LONGER_ANSWERS = 1.2
 _TRACKED = {"choices": "acc", "preferences": "acc", "duel": "win_rate"}
-_MARKERS = ("config.json", "adapter_config.json", RESULTS_FILE)
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ def in_step_order(paths: Iterable[Path]) -> list[tuple[int, Path]]:
     """Checkpoints or results, given singly or as the folder that holds them."""
     found: dict[int, Path] = {}
     for path in paths:
-        inner = [p for p in sorted(path.glob("*")) if _has_marker(p) and re.search(r"\d", p.name)]
-        if not inner and not path.is_file() and not _has_marker(path):
+        inner = [p for p in sorted(path.glob("*")) if _is_step(p) and re.search(r"\d", p.name)]
+        if not inner and not path.is_file() and not _is_step(path):
             raise EvalkitError(f"{path} holds no checkpoints or results named by their step.")
         for entry in inner or [path]:
             name = entry.parent.name if entry.name == RESULTS_FILE else entry.name
@@ -78,8 +78,8 @@ def track(runs: Sequence[tuple[int, Run]]) -> Track:
     return Track(steps, names, [_curve(*entry) for entry in series.items()], warnings)
 
 
-def _has_marker(folder: Path) -> bool:
-    return any((folder / marker).is_file() for marker in _MARKERS)
+def _is_step(folder: Path) -> bool:
+    return holds_model(folder) or (folder / RESULTS_FILE).is_file()
 
 
 def _at_step(step: int, run: Run, score: Score) -> Score:

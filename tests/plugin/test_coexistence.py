@@ -40,6 +40,24 @@ def test_a_conftest_keeps_its_own_option_and_fixtures(pytester):
     pytester.runpytest("--model", "resnet").assert_outcomes(passed=2)
 
 
+@pytest.mark.parametrize("switch", ["--report", "--baseline"])
+@pytest.mark.parametrize("path", ["src/unit", "src/unit/test_it.py::test_on"])
+def test_a_conftest_keeps_a_switch_that_a_test_path_follows(pytester, switch, path):
+    pytester.makepyfile(
+        **{
+            "src/unit/conftest": f"""
+                def pytest_addoption(parser):
+                    parser.addoption("{switch}", action="store_true")
+            """,
+            "src/unit/test_it": f"""
+                def test_on(pytestconfig):
+                    assert pytestconfig.getoption("{switch}") is True
+            """,
+        }
+    )
+    pytester.runpytest(switch, path).assert_outcomes(passed=1)
+
+
 def test_no_fixture_takes_pytest_benchmarks_name(pytester):
     result = pytester.runpytest("--fixtures", "-p", "no:benchmark")
     result.stdout.fnmatch_lines(["benchmark_name -- *"])
@@ -52,6 +70,13 @@ def test_a_conftest_in_the_checkpoint_never_runs(project, checkpoint, option):
     (folder / "conftest.py").write_text("raise SystemError('ran')")
     result = project.runpytest(option, folder, "evals", "--benchmarks=exam.json", "--prompts=cloze")
     assert result.ret == 0
+
+
+def test_a_conftest_in_the_baseline_checkpoint_never_runs(project, checkpoint):
+    folder = shutil.copytree(checkpoint, project.path / "ckpt")
+    (folder / "conftest.py").write_text("raise SystemError('ran')")
+    own = [f"--model={checkpoint}", "--benchmarks=exam.json", "--prompts=cloze"]
+    assert project.runpytest("--baseline", folder, "evals", *own).ret == 0
 
 
 def test_another_projects_config_never_costs_a_threshold(project, ruined, tmp_path):
