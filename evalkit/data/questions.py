@@ -106,10 +106,10 @@ def _choice_columns(table: Table, mapped: str) -> list[str]:
 
 
 def _draft(table: Table, row: Row, columns: list[str]) -> _Draft:
-    question = row.get(table["question"])
+    question = cell = row.get(table["question"])
     choices: Any
-    if isinstance(question, dict):
-        question, choices = question.get("stem"), question.get("choices")
+    if isinstance(cell, dict):
+        question, choices = cell.get("stem"), cell.get("choices")
     else:
         choices = [row.get(column) for column in columns] or row.get(table.require("choices"))
     if isinstance(choices, str):
