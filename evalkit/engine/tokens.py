@@ -18,6 +18,7 @@ Ids: TypeAlias = NDArray[np.int32]
 
 _TEMPLATE_DATE = date(2025, 1, 1)
 _TEXTS_PER_CALL = 512
+_ENDING_CHARACTERS = 32
 
 
 def _ids(tokens: Sequence[int] = ()) -> Ids:
@@ -58,11 +59,11 @@ class Encoder:
         distinct = list(dict.fromkeys(context for context, _ in texts))
         bare = dict(zip(distinct, map(_ids, self._encode(distinct)), strict=True))
         dressed = {text: self._dress(ids, bos, self.seq2seq) for text, ids in bare.items()}
-        # An encoder-decoder starts its answer afresh; a causal model reads on from the context.
-        wholes = self._encode([("" if self.seq2seq else head) + tail for head, tail in texts])
+        endings = self._endings(bare)
+        wholes = self._encode([endings[context][0] + answer for context, answer in texts])
         requests = []
         for index, ((context, continuation), whole) in enumerate(zip(texts, wholes, strict=True)):
-            head = [] if self.seq2seq else bare[context].tolist()
+            _, head = endings[context]
             answer = whole[len(head) :] if whole[: len(head)] == head else self._alone(continuation)
             request = Tokens(dressed[context], _ids(answer))
             requests.append(self._fit(index, request, truncate))
@@ -106,6 +107,21 @@ class Encoder:
             if is_chat and text[-1:].isspace():
                 continuation = continuation.removeprefix(" ")
             yield context, text[len(context) :] + continuation if continuation else ""
+
+    def _endings(self, contexts: dict[str, Ids]) -> dict[str, tuple[str, list[int]]]:
+        """The text that an answer is tokenised after, and that text's own tokens.
+
+        A context's last words do as well as all of it, if they end in the same token. That saves
+        tokenising a long prompt again for each choice.
+        """
+        if self.seq2seq:
+            return {context: ("", []) for context in contexts}
+        texts = [text[max(text.rfind(" ", 0, -_ENDING_CHARACTERS), 0) :] for text in contexts]
+        endings = zip(contexts.items(), texts, self._encode(texts), strict=True)
+        return {
+            context: (text, own) if own[-1:] == ids[-1:].tolist() else (context, ids.tolist())
+            for (context, ids), text, own in endings
+        }
 
     def _render(self, index: int, prompt: Prompt) -> str:
         if isinstance(prompt, str):

@@ -1,6 +1,13 @@
 """The hazards between text and tokens."""
 
+import random
+from functools import cache
+
 import pytest
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 import evalkit
 from evalkit import EvalkitError, Item
@@ -20,6 +27,39 @@ def test_a_token_across_the_join_loses_nothing_and_choices_stay_comparable():
     assert len(tokenizer.encode("Q:y")) == len(tokenizer.encode("Q:"))
     pairs = [("Q:", "yes"), ("Q:", "y"), ("Q:", "no")]
     assert decoded(tokenizer, pairs) == pairs
+
+
+@cache
+def trained(splitting):
+    """So few letters that tokens grow long, and span words wherever the splitting lets them."""
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = {
+        "words": pre_tokenizers.ByteLevel(add_prefix_space=False),
+        "digits by three": pre_tokenizers.Split(Regex(r"\d{1,3}| ?[a-z]+|\s+"), "isolated"),
+        "none": pre_tokenizers.Metaspace(split=False),
+    }[splitting]
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("ab1 \n", k=60)) for _ in range(200)] + ["a " * 64] * 200
+    core.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=300, show_progress=False))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core)
+
+
+RUNS = st.builds(str.__mul__, st.sampled_from(["a ", "ab", "1", " ", "\n"]), st.integers(1, 70))
+
+
+@pytest.mark.parametrize("splitting", ["words", "digits by three", "none"])
+@given(runs=st.lists(RUNS, min_size=1, max_size=4), answer=st.text("ab1 ", min_size=1, max_size=6))
+def test_an_answer_has_the_tokens_that_it_has_in_the_whole_text(splitting, runs, answer):
+    tokenizer = trained(splitting)
+    context = "".join(["b", *runs]).rstrip()
+    encoder = Encoder(tokenizer, None)
+    (request,) = encoder.continuations([(context, answer)])
+    head, whole = tokenizer.encode(context), tokenizer.encode(context + answer)
+    joins_cleanly = whole[: len(head)] == head
+    assert request.context.tolist() == head
+    assert request.answer.tolist() == (
+        whole[len(head) :] if joins_cleanly else encoder._alone(answer)
+    )
 
 
 def test_a_space_at_the_end_of_the_context_starts_the_answer():
