@@ -71,20 +71,23 @@ class Tile:
         def on_device(array: Any) -> Tensor:
             return torch.from_numpy(array).to(device)
 
-        query, key = on_device(queries)[:, :, None], on_device(nodes[keys])[:, None]
         self.keys = on_device(keys).flatten()
-        self._visible = (key <= query) & (query < on_device(key_ends)[:, None])
+        self._spans = on_device(queries), on_device(nodes[keys]), on_device(key_ends)
         self._depths = on_device(tree.depth[queries]), on_device(tree.depth[nodes[keys]])
         self._masks: dict[object, Tensor] = {}
 
     def mask(self, window: int | None, groups: int, like: Tensor) -> Tensor:
-        """An additive mask of shape (blocks, 1, groups * block, width)."""
+        """An additive mask of shape (blocks, 1, groups * block, width).
+
+        Made on first use, by the lane: the thread that plans packs has no cores to spare.
+        """
         variant = window, groups, like.device, like.dtype
         if variant not in self._masks:
-            visible = self._visible
+            query, key, key_end = self._spans
+            visible = (key[:, None] <= query[..., None]) & (query[..., None] < key_end[:, None])
             if window is not None:
                 query_depth, key_depth = self._depths
-                visible = visible & (query_depth[:, :, None] - key_depth[:, None] < window)
+                visible = visible & (query_depth[..., None] - key_depth[:, None] < window)
             mask = torch.where(visible, 0.0, -torch.inf).to(like)
             self._masks[variant] = mask.repeat(1, groups, 1)[:, None]
         return self._masks[variant]

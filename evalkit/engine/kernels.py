@@ -1,6 +1,5 @@
-"""Matrix products: oneDNN on x86 processors, and a float32 output head everywhere."""
+"""Matrix products: oneDNN on processors with AVX-512, and a float32 output head everywhere."""
 
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -9,9 +8,11 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 
-_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+# On AMD's AVX-512, MKL (torch's default) runs at half of oneDNN's rate. On AVX2 it is the faster.
+_ONEDNN = torch.backends.mkldnn.is_available() and get_cpu_capability() == "AVX512"
 
 
 def uses_onednn(tensor: Tensor) -> bool:
@@ -19,7 +20,6 @@ def uses_onednn(tensor: Tensor) -> bool:
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. Its float32 default, MKL, runs at half of oneDNN's rate on AMD processors."""
     if weight.is_mkldnn or (uses_onednn(weight) and inputs.numel()):
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     return functional.linear(inputs, weight, bias)

@@ -1,5 +1,6 @@
 """The engine equals a one-by-one forward pass, whatever the architecture."""
 
+import platform
 from functools import cache, partial
 
 import pytest
@@ -105,6 +106,14 @@ def loaded(name):
     return built, evalkit.load_model(built, tokenizer=tiny.shared_tokenizer())
 
 
+@pytest.fixture(params=["default", "onednn"])
+def kernels(request, monkeypatch):
+    """Both, whichever this processor would pick."""
+    if request.param == "onednn" and platform.machine() not in ("x86_64", "AMD64"):
+        pytest.skip("oneDNN is used only on x86")
+    monkeypatch.setattr("evalkit.engine.kernels._ONEDNN", request.param == "onednn")
+
+
 def assert_equals_one_by_one(built, model, pairs):
     expected = [tiny.text_log_likelihood(built, *pair) for pair in pairs]
     assert model.loglikelihood(pairs) == pytest.approx(expected, abs=3e-4)
@@ -128,14 +137,13 @@ def test_every_sharing_family_is_checked_above():
 @pytest.mark.parametrize("name", ["llama", "mistral", "gemma2"])
 @pytest.mark.parametrize(("as_on_a_gpu", "threads"), [(False, 1), (False, 2), (True, 1)])
 def test_long_prefixes_carry_over_blocks_packs_and_lanes(
-    name, as_on_a_gpu, threads, monkeypatch, request
+    name, as_on_a_gpu, threads, kernels, monkeypatch, request
 ):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(threads)
     if as_on_a_gpu:
         tiling, cuda = attention._tiling, torch.device("cuda")
         monkeypatch.setattr(attention, "_tiling", lambda *span: tiling(*span[:2], cuda))
-        monkeypatch.setattr("evalkit.engine.kernels._ONEDNN", False)
     built, model = loaded(name)
     model.backend.budget = Budget(300, 512)
     passage = "".join(f"{n * 7919 % 1000}," for n in range(170))
@@ -207,7 +215,7 @@ def test_generation_equals_one_by_one(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in SHARING if "/" not in name])
-def test_saved_checkpoints_score_the_same_with_packed_weights(name, tmp_path):
+def test_saved_checkpoints_score_the_same_on_either_kernels(name, kernels, tmp_path):
     built, _ = loaded(name)
     model = evalkit.load_model(tiny.save(tmp_path, built))
     assert_equals_one_by_one(built, model, [("abababab", "cab"), ("ababab", "cc")])
