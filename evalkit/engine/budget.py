@@ -32,9 +32,7 @@ class Budget:
             return work()
         except RuntimeError as error:
             # The processor's allocator raises a plain RuntimeError.
-            if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(
-                error
-            ):
+            if not (isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)):
                 raise
         if not divisible:
             raise EvalkitError(

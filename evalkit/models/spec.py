@@ -1,6 +1,7 @@
 """Which model to load, where, and in what precision."""
 
 from dataclasses import dataclass
+from importlib.metadata import entry_points, version
 from typing import Self
 
 from evalkit.engine.answers import Head
@@ -43,6 +44,9 @@ class Spec:
 
 
 def _device(name: str) -> str:
+    # Importing torch would be half of a run that the cache answers.
+    if name == "cpu" or (name == "auto" and _torch_is_cpu_only()):
+        return "cpu"
     import torch
 
     if name == "auto":
@@ -55,3 +59,8 @@ def _device(name: str) -> str:
             f"Cannot use the device {name!r}: {first_line(error)}. Try cpu, cuda or cuda:1."
         ) from error
     return name
+
+
+def _torch_is_cpu_only() -> bool:
+    """Some accelerators come as plugins to the CPU build."""
+    return version("torch").endswith("+cpu") and not entry_points(group="torch.backends")

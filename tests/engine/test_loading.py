@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import evalkit
 from evalkit import EvalkitError
+from evalkit.models import spec
 from tests import tiny
 
 PAIR = ("The sky is", " blue")
@@ -146,3 +147,16 @@ def test_the_cpu_defaults_to_float32_whatever_was_saved(tmp_path):
     tiny.save(tmp_path, tiny.model().bfloat16())
     assert evalkit.load_model(tmp_path, device="cpu").info.dtype == "float32"
     assert evalkit.load_model(tmp_path, dtype=torch.bfloat16).backend.model.dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("build", "plugins", "device"),
+    [("2.13.0", [], "cuda"), ("2.13.0+cpu", ["npu"], "cuda"), ("2.13.0+cpu", [], "cpu")],
+)
+def test_torch_is_asked_for_a_gpu_unless_its_build_can_have_none(
+    checkpoint, monkeypatch, build, plugins, device
+):
+    monkeypatch.setattr(spec, "version", lambda package: build)
+    monkeypatch.setattr(spec, "entry_points", lambda group: plugins)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    assert spec.Spec.resolve(str(checkpoint), "language", None, None, False).device == device
