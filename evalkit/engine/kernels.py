@@ -1,5 +1,6 @@
-"""Matrix products: oneDNN on processors with AVX-512, and a float32 output head everywhere."""
+"""Matrix products: oneDNN where it is the faster, and a float32 output head everywhere."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -8,19 +9,21 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.backends import mkldnn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 
-# On AMD's AVX-512, MKL (torch's default) runs at half of oneDNN's rate. On AVX2 it is the faster.
-_ONEDNN = torch.backends.mkldnn.is_available() and get_cpu_capability() == "AVX512"
+# The most rows for which oneDNN beats MKL, torch's default. On AMD's AVX-512 it is twice as fast.
+_ROWS_BY_PROCESSOR = {"AVX512": math.inf, "AVX2": 128} if mkldnn.is_available() else {}
+_ONEDNN_ROWS = _ROWS_BY_PROCESSOR.get(get_cpu_capability(), 0)
 
 
-def uses_onednn(tensor: Tensor) -> bool:
-    return _ONEDNN and tensor.is_cpu and tensor.dtype == torch.float32
+def uses_onednn(tensor: Tensor, rows: float = math.inf) -> bool:
+    return 0 < rows <= _ONEDNN_ROWS and tensor.is_cpu and tensor.dtype == torch.float32
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if weight.is_mkldnn or (uses_onednn(weight) and inputs.numel()):
+    if weight.is_mkldnn or uses_onednn(weight, inputs.shape[:-1].numel()):
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     return functional.linear(inputs, weight, bias)
 
@@ -31,7 +34,7 @@ def pack_weights(model: Any) -> None:
     The packed weights replace the plain ones, so this is only for a model that we loaded, of a
     family whose layers we know.
     """
-    if not _ONEDNN or model.device.type != "cpu":
+    if math.isfinite(_ONEDNN_ROWS) or model.device.type != "cpu":
         return
     in_bfloat16 = model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     if model.dtype == torch.float32 or in_bfloat16:
@@ -69,7 +72,7 @@ def tuned(model: nn.Module, head: list[nn.Module]) -> Iterator[None]:
                 continue
             if module in head and module.weight.dtype != torch.float32:
                 patches.enter_context(_forward(module, _in_float32(module)))
-            elif module.weight.is_mkldnn or uses_onednn(module.weight):
+            elif module.weight.is_mkldnn or uses_onednn(module.weight, rows=1):
                 fast = partial(linear, weight=module.weight, bias=module.bias)
                 patches.enter_context(_forward(module, fast))
         try:

@@ -1,5 +1,6 @@
 """The engine equals a one-by-one forward pass, whatever the architecture."""
 
+import math
 import platform
 from functools import cache, partial
 
@@ -106,12 +107,12 @@ def loaded(name):
     return built, evalkit.load_model(built, tokenizer=tiny.shared_tokenizer())
 
 
-@pytest.fixture(params=["default", "onednn"])
+@pytest.fixture(params=[0, 8, math.inf], ids=["default", "mixed", "onednn"])
 def kernels(request, monkeypatch):
-    """Both, whichever this processor would pick."""
-    if request.param == "onednn" and platform.machine() not in ("x86_64", "AMD64"):
+    """Each choice, whichever this processor would pick."""
+    if request.param and platform.machine() not in ("x86_64", "AMD64"):
         pytest.skip("oneDNN is used only on x86")
-    monkeypatch.setattr("evalkit.engine.kernels._ONEDNN", request.param == "onednn")
+    monkeypatch.setattr("evalkit.engine.kernels._ONEDNN_ROWS", request.param)
 
 
 def assert_equals_one_by_one(built, model, pairs):
@@ -215,7 +216,7 @@ def test_generation_equals_one_by_one(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in SHARING if "/" not in name])
-def test_saved_checkpoints_score_the_same_on_either_kernels(name, kernels, tmp_path):
+def test_saved_checkpoints_score_the_same_on_any_kernels(name, kernels, tmp_path):
     built, _ = loaded(name)
     model = evalkit.load_model(tiny.save(tmp_path, built))
     assert_equals_one_by_one(built, model, [("abababab", "cab"), ("ababab", "cc")])
