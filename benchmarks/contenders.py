@@ -77,17 +77,73 @@ def _harness(name: str, dtype: str) -> Any:
     return harness
 
 
-def harness_likelihoods(name: str, dtype: str, pairs: Pairs, batch_size: int) -> Timing:
+def _harness_run(name: str, dtype: str, job: str, arguments: list[Any], batch_size: int) -> Timing:
     from lm_eval.api.instance import Instance
 
     harness = _harness(name, dtype)
     harness.batch_size_per_gpu = batch_size
-    requests = [Instance("loglikelihood", {}, pair, n) for n, pair in enumerate(pairs)]
+    requests = [Instance(job, {}, own, n) for n, own in enumerate(arguments)]
     fed: list[int] = []
     embeddings = harness.model.get_input_embeddings()
     with embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())):
-        timing = timed(lambda: [v for v, _ in harness.loglikelihood(requests, disable_tqdm=True)])
+        timing = timed(lambda: getattr(harness, job)(requests, disable_tqdm=True))
     return timing._replace(tokens=sum(fed))
+
+
+def harness_likelihoods(name: str, dtype: str, pairs: Pairs, batch_size: int) -> Timing:
+    timing = _harness_run(name, dtype, "loglikelihood", pairs, batch_size)
+    return timing._replace(values=[value for value, _ in timing.values])
+
+
+def gsm8k_work(name: str, data_dir: str | None) -> dict[str, tuple[list[str], list[str]]]:
+    """Prompts as the model reads them, and their stop strings."""
+    from harness import gsm8k_task
+
+    task = gsm8k_task("gsm8k-cot.yaml", data_dir)
+    task.build_all_requests(limit=48)
+    questions = task.dataset["test"]["question"]
+    solved = task.dataset["train"].select(range(8))
+    examples = "".join(
+        f"Question: {row['question']}\nAnswer: {row['answer']}\n\n" for row in solved
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+
+    def chat(texts: list[str]) -> list[str]:
+        turns = [[{"role": "user", "content": text}] for text in texts]
+        return tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+
+    requests = [instance.args for instance in task.instances]
+    return {
+        "gsm8k 8-shot": (chat([f"{examples}Question: {q}\nAnswer:" for q in questions[:48]]), []),
+        "gsm8k bare": (chat(questions[:64]), []),
+        "gsm8k_cot": ([prompt for prompt, _ in requests], requests[0][1]["until"]),
+    }
+
+
+def evalkit_answers(name: str, prompts: list[str], stops: list[str], tokens: int) -> Timing:
+    model = _model(name, "float32")
+    requests = [evalkit.Generate(prompt, tokens, stop=stops, chat=False) for prompt in prompts]
+    layers = model.backend.uncached.engine.model
+    body = sum(p.numel() for p in layers.base_model.layers.parameters())
+    fed: list[int] = []
+    read: list[int] = []
+    embeddings, head = layers.get_input_embeddings(), layers.get_output_embeddings()
+    with (
+        embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())),
+        head.register_forward_pre_hook(lambda _, args: read.append(args[0].shape[1])),
+    ):
+        timing = timed(lambda: [answer.value for answer in model.ask(requests, "", fresh=True)])
+    operations = 2 * (body * sum(fed) + head.weight.numel() * sum(read))
+    return timing._replace(tokens=sum(fed), operations=operations)
+
+
+def harness_answers(
+    name: str, prompts: list[str], stops: list[str], tokens: int, batch_size: int
+) -> Timing:
+    settings = {"until": stops, "max_gen_toks": tokens, "do_sample": False}
+    return _harness_run(
+        name, "float32", "generate_until", [(p, settings) for p in prompts], batch_size
+    )
 
 
 def ceiling(dtype: str) -> float:

@@ -85,6 +85,15 @@ class Race:
         size, peer = self._best(contenders.loop_duel, arguments, self.batch_sizes[-2:])
         row("win rate", len(references), size, peer, self.own(contenders.evalkit_duel, *arguments))
 
+    def generation(self) -> None:
+        for work, (prompts, stops) in self.peer(
+            contenders.gsm8k_work, self.model, self.data_dir
+        ).items():
+            arguments = self.model, prompts, stops, 128
+            size, peer = self._best(contenders.harness_answers, arguments, self.batch_sizes[-2:])
+            own = self.own(contenders.evalkit_answers, *arguments)
+            row(work, len(prompts), size, peer, own, self.own(contenders.ceiling, "float32"))
+
     def memory(self) -> Iterator[str]:
         arguments = self.model, "float32", self._pairs("musr", 1, "type0")
         peer = Process()(contenders.harness_likelihoods, *arguments, 1)
@@ -162,7 +171,11 @@ class Race:
 
 
 def differences(a: Timing, b: Timing) -> list[float]:
-    return [abs(x - y) for x, y in zip(a.values, b.values, strict=True)]
+    """Texts differ by 1 or by 0."""
+    return [
+        float(x != y) if isinstance(x, str) else abs(x - y)
+        for x, y in zip(a.values, b.values, strict=True)
+    ]
 
 
 def row(work: str, items: int, size: int, peer: Timing, own: Timing, ceiling: float = 0) -> None:
@@ -180,7 +193,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--data-dir")
-    parser.add_argument("--only", default="float32,bfloat16,letters,rewards,win_rate,memory,rerun")
+    parser.add_argument(
+        "--only", default="float32,bfloat16,letters,rewards,win_rate,generation,memory,rerun"
+    )
     parser.add_argument("--prompts", default="type0,type2,type5")
     parser.add_argument("--batch-sizes", default="1,8,32", help="tried for the peer")
     parser.add_argument("--scale", type=int, default=1, help="multiplies the samples")

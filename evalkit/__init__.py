@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from evalkit.errors import EvalkitError as EvalkitError
 
 if TYPE_CHECKING:
+    from evalkit.api.answering import evaluate_answers as evaluate_answers
     from evalkit.api.checking import check_consistency as check_consistency
     from evalkit.api.checking import check_length_bias as check_length_bias
     from evalkit.api.checking import check_position_bias as check_position_bias
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from evalkit.api.loading import load_benchmark as load_benchmark
     from evalkit.api.loading import load_model as load_model
     from evalkit.api.loading import load_preferences as load_preferences
+    from evalkit.api.loading import load_problems as load_problems
     from evalkit.api.loading import load_prompt as load_prompt
     from evalkit.api.loading import load_reward_model as load_reward_model
     from evalkit.api.measuring import evaluate as evaluate
@@ -47,11 +49,13 @@ _HOMES = {
     "check_ratings": "api.checking",
     "compare": "api.comparing",
     "evaluate": "api.measuring",
+    "evaluate_answers": "api.answering",
     "evaluate_reward": "api.measuring",
     "head_to_head": "api.measuring",
     "load_benchmark": "api.loading",
     "load_model": "api.loading",
     "load_preferences": "api.loading",
+    "load_problems": "api.loading",
     "load_prompt": "api.loading",
     "load_results": "runs.files",
     "load_reward_model": "api.loading",

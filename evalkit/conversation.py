@@ -27,6 +27,20 @@ def messages(prompt: Prompt) -> list[Message]:
     return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
 
 
+def with_system(prompt: Prompt, system: str | None, chat: bool = True) -> Prompt:
+    """Outside a chat, it is the first paragraph. A conversation's own system text follows it."""
+    if not system:
+        return prompt
+    if not isinstance(system, str):
+        raise EvalkitError(f"A system prompt is text, not a {type(system).__name__}.")
+    if isinstance(prompt, str) and not chat:
+        return f"{system}\n\n{prompt}"
+    first, *rest = turns = messages(prompt)
+    if first["role"] == "system":
+        system, turns = f"{system}\n\n{first['content']}", rest
+    return [{"role": "system", "content": system}, *turns]
+
+
 def plain_text(prompt: Prompt) -> str:
     """The prompt for a reader with no chat template: a lone user turn is just its text."""
     turns = messages(prompt)

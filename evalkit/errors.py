@@ -1,9 +1,14 @@
 """The errors evalkit raises for bad input."""
 
-from collections.abc import Iterable
+import traceback
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from pathlib import Path
+from typing import TypeVar
 
 from evalkit.text import printable
+
+T = TypeVar("T")
 
 
 class EvalkitError(Exception):
@@ -30,11 +35,33 @@ class RequestError(EvalkitError):
         self.problem = problem
 
 
+def beyond_window(index: int, length: int, window: int, room: int = 0) -> RequestError:
+    """`room` is the part of `length` that is kept for a generated answer."""
+    fewer = f" lower --max-new-tokens (max_new_tokens) from {room:,}," if room else ""
+    return RequestError(
+        index,
+        f"needs {length:,} tokens, but the model's window is {window:,}. Shorten it,{fewer} or cut "
+        "and count such items with --truncate (truncate=True).",
+    )
+
+
 def unknown(what: str, name: str, known: Iterable[str], other: str = "") -> EvalkitError:
     """The error for a mistyped name, with the nearest right one."""
     names = list(known)
     hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, names, n=1))
     return EvalkitError(f"Unknown {what} {name!r}.{hint} Choose from {', '.join(names)}{other}.")
+
+
+def naming(item: str, work: Callable[[], T]) -> T:
+    """A fault in the user's code is an error that names the item, and never a zero."""
+    try:
+        return work()
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise EvalkitError(
+            f"{item} raised {type(error).__name__} in {place.name} ({Path(place.filename).name}, "
+            f"line {place.lineno}): {first_line(error)}."
+        ) from error
 
 
 def first_line(error: BaseException) -> str:

@@ -34,8 +34,15 @@ class Settings:
 
     data_dir: str | None = None
     limit: int | None = None
-    shots: int = 0
-    chat: bool = False
+    # Where these are None, the benchmark and the model decide.
+    shots: int | None = None
+    chat: bool | None = None
+    temperature: float | None = None
+    max_new_tokens: int | None = None
+    system: str | None = None
+    thinking: bool = False
+    samples: int = 1
+    top_p: float = 1.0
     truncate: bool = False
     cache: bool = True
     early_stop: bool = False

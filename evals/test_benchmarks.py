@@ -1,4 +1,6 @@
-"""Multiple-choice accuracy. Floors are in thresholds.toml; --baseline adds the paired tests."""
+"""Accuracy on benchmarks. Floors are in thresholds.toml; --baseline adds the paired tests."""
+
+import pytest
 
 import evalkit
 
@@ -8,11 +10,13 @@ def test_accuracy(model, benchmark_name, renderer, gate):
     gate(result.acc)
 
 
-def test_pooled_accuracy(model, benchmark_names, renderers, gate):
+def test_pooled_accuracy(model, benchmark_cases, gate):
     """A drop too small to show on any one benchmark can show on all of them together."""
-    results = [
-        evalkit.evaluate(model, name, prompt=renderer)
-        for name in benchmark_names
-        for renderer in renderers
-    ]
+    results = [evalkit.evaluate(model, name, prompt) for name, prompt in benchmark_cases]
     gate(evalkit.pool(result.acc for result in results))
+
+
+@pytest.mark.starter_only
+def test_generated_answers(model, gate):
+    result = evalkit.evaluate_answers(model, "starter_sums", grader="number")
+    gate(result.acc)

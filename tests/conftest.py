@@ -36,14 +36,14 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture
 def forward_calls(monkeypatch):
-    """The shape of the input to each forward pass of a Llama model."""
+    """The tokens of each forward pass of a Llama model."""
     from transformers import LlamaModel
 
     calls = []
     forward = LlamaModel.forward
 
     def counted(self, input_ids=None, **options):
-        calls.append(input_ids.shape)
+        calls.append(input_ids)
         return forward(self, input_ids, **options)
 
     monkeypatch.setattr(LlamaModel, "forward", counted)

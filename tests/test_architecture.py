@@ -20,7 +20,7 @@ SOURCES = {
 }
 # Each may import only from those before it.
 LAYERS = [
-    *("identity", "stats", "data", "prompts", "backends", "rewards", "results", "tasks"),
+    *("identity", "stats", "data", "prompts", "backends", "graders", "rewards", "results", "tasks"),
     *("gates", "runs", "reports", "api", "train", "plugin", "commands"),
 ]
 

@@ -80,3 +80,16 @@ def log_likelihood(built, context, answer):
 def text_log_likelihood(built, context, continuation, own_tokenizer=None):
     encode = (own_tokenizer or shared_tokenizer()).encode
     return log_likelihood(built, encode(context), encode(continuation))
+
+
+def reciting(own_tokenizer, text):
+    """A model that follows each token of `text` with the next."""
+    built = model()
+    tokens = own_tokenizer.encode(text)
+    with torch.no_grad():
+        for weight in built.model.layers.parameters():
+            weight.zero_()
+        built.lm_head.weight.zero_()
+        built.model.embed_tokens.weight[tokens[:-1]] = torch.eye(32)[: len(tokens) - 1]
+        built.lm_head.weight[tokens[1:]] = torch.eye(32)[: len(tokens) - 1]
+    return built

@@ -8,6 +8,7 @@ from evalkit.backends.opening import Device, Dtype, Loading, ModelSource, Tokeni
 from evalkit.data.benchmarks import Benchmark, BenchmarkSource, read_benchmark
 from evalkit.data.dataset import Dataset
 from evalkit.data.preferences import Preference, PreferenceSource, read_preferences
+from evalkit.data.problems import Problems, ProblemSource, read_problems
 from evalkit.prompts import Renderer, open_prompt
 from evalkit.rewards.base import RewardModel
 from evalkit.rewards.heads import Weights
@@ -78,6 +79,19 @@ def load_benchmark(
     return read_benchmark(name_or_file, run, categories, settings).named(name)
 
 
+def load_problems(
+    name_or_file: ProblemSource,
+    data_dir: PathLike | None = None,
+    *,
+    categories: Iterable[str] | str = (),
+    name: str | None = None,
+    **settings: str,
+) -> Problems:
+    """The items that `evaluate_answers` reads, to look at, filter or rename."""
+    run = current().settings.given(data_dir=data_dir)
+    return read_problems(name_or_file, run, categories, settings, graded=None).named(name)
+
+
 def load_preferences(
     name_or_file: PreferenceSource,
     data_dir: PathLike | None = None,
@@ -91,7 +105,10 @@ def load_preferences(
 
 
 def load_prompt(
-    prompt: PathLike | Renderer, shots: int | None = None, chat: bool | None = None
+    prompt: PathLike | Renderer,
+    shots: int | None = None,
+    chat: bool | None = None,
+    system: str | None = None,
 ) -> Renderer:
     """A built-in prompt by name, a Jinja file, or a template's own text."""
-    return open_prompt(prompt, current().settings, shots, chat)
+    return open_prompt(prompt, current().settings, shots, chat, system)

@@ -1,26 +1,28 @@
 """The calls that make scores. Inside a pytest run, each result is collected."""
 
-import gc
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import SupportsFloat, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import SupportsFloat, TypeAlias, cast
 
+from evalkit.api.answering import evaluate_answers
+from evalkit.api.collecting import collected, few_full_collections
 from evalkit.api.context import current
 from evalkit.backends.opening import ModelSource, open_model
 from evalkit.backends.protocol import MAX_NEW_TOKENS, V
 from evalkit.data.benchmarks import BenchmarkSource, read_benchmark
-from evalkit.data.dataset import R
 from evalkit.data.preferences import PreferenceSource, read_preferences
+from evalkit.data.problem import REASONING, Problem
+from evalkit.data.problems import is_generated
 from evalkit.errors import EvalkitError
-from evalkit.prompts import Renderer, open_prompt
+from evalkit.prompts import PROMPTS, Renderer, open_prompt
 from evalkit.results.metric import VALUE, Bounds, Metric
 from evalkit.results.result import Result
 from evalkit.results.score import Score
 from evalkit.rewards.loading import RewardSource, open_reward_model
 from evalkit.settings import PathLike
+from evalkit.tasks.answers import AnswerResult
 from evalkit.tasks.choices import ChoiceResult, MultipleChoice
 from evalkit.tasks.duel import Duel, DuelResult
-from evalkit.tasks.measurement import Measurement, ResultT
 from evalkit.tasks.preferences import Agreement, PreferenceResult
 from evalkit.tasks.recorded import PER, Recorded
 from evalkit.tasks.sides import Decoding, PromptSource, SideSource, open_side, read_prompts
@@ -30,41 +32,53 @@ from evalkit.tasks.task import ItemT, OwnTask, Task, TaskResult
 Numbers: TypeAlias = Iterable[SupportsFloat] | Mapping[str, SupportsFloat]
 
 
-@contextmanager
-def _few_full_collections() -> Iterator[None]:
-    """Many small objects that all stay alive would be traced again and again."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*thresholds[:2], 1000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@_few_full_collections()
+@few_full_collections()
 def evaluate(
     model: ModelSource,
-    benchmark: BenchmarkSource,
+    benchmark: BenchmarkSource | Sequence[Problem],
     prompt: PathLike | Renderer = "type0",
     *,
     shots: int | None = None,
     chat: bool | None = None,
+    system: str | None = None,
     rotate: bool = False,
     limit: int | None = None,
     truncate: bool | None = None,
     data_dir: PathLike | None = None,
-) -> ChoiceResult:
+) -> ChoiceResult | AnswerResult:
     """Score `model` on a benchmark: a name, a file, a Hub id or a list of items.
 
-    With `rotate`, each item is scored with its options in every cyclic order, and averaged.
+    With `rotate`, each item is scored with its options in every cyclic order, and averaged. A
+    benchmark whose answers are generated has its own prompt.
     """
     if isinstance(benchmark, Task):
         raise EvalkitError("A task of your own runs with evalkit.run_task(model, task).")
     settings = current().settings.given(data_dir=data_dir, limit=limit, truncate=truncate)
-    items = read_benchmark(benchmark, settings).sample(settings.limit)
-    renderer = open_prompt(prompt, settings, shots, chat)
+    name = prompt.name if isinstance(prompt, Renderer) else prompt
+    if is_generated(benchmark) or name == REASONING.name:
+        if rotate:
+            raise EvalkitError("rotate= is for choices that are scored by their likelihood.")
+        if isinstance(prompt, Renderer):
+            own = open_prompt(prompt, settings, shots, chat, system)
+            # A renderer cannot tell no shots and no chat from none asked for.
+            shots, chat, system = own.shots or shots, own.chat or chat, own.system
+        is_for_choices = isinstance(prompt, Renderer) or prompt in (*PROMPTS, REASONING.name)
+        return evaluate_answers(
+            model,
+            benchmark,
+            None if is_generated(benchmark) else REASONING.grader,
+            None if is_for_choices else name,
+            shots=shots,
+            chat=chat,
+            system=system,
+            limit=limit,
+            truncate=truncate,
+            data_dir=data_dir,
+        )
+    items = read_benchmark(cast(BenchmarkSource, benchmark), settings).sample(settings.limit)
+    renderer = open_prompt(prompt, settings, shots, chat, system)
     task = MultipleChoice(open_model(model, settings), items, renderer, rotate, settings.truncate)
-    return _collected(task, ChoiceResult, settings.early_stop)
+    return collected(task, ChoiceResult, settings.early_stop)
 
 
 def evaluate_reward(
@@ -78,7 +92,7 @@ def evaluate_reward(
     settings = current().settings.given(data_dir=data_dir, limit=limit)
     preferences = read_preferences(data, settings)
     task = Agreement(open_reward_model(reward_model, settings), preferences, settings.limit)
-    return _collected(task, PreferenceResult, settings.early_stop)
+    return collected(task, PreferenceResult, settings.early_stop)
 
 
 def head_to_head(
@@ -90,6 +104,7 @@ def head_to_head(
     max_new_tokens: int = MAX_NEW_TOKENS,
     temperature: float = 0.0,
     seed: int = 0,
+    system: str | None = None,
     limit: int | None = None,
     truncate: bool | None = None,
     data_dir: PathLike | None = None,
@@ -100,13 +115,14 @@ def head_to_head(
     """
     run = current().settings
     settings = run.given(data_dir=data_dir, limit=limit, truncate=truncate)
+    settings = settings if system is None else replace(settings, system=system)
     decoding = Decoding(max_new_tokens, float(temperature), seed)
     everything = read_prompts(reference, prompts, settings)
     items = everything.sample(settings.limit)
     own = open_side(model_or_answers, everything, decoding, settings)
     other = open_side(everything if prompts is None else reference, everything, decoding, settings)
     task = Duel(items, own, other, open_reward_model(reward_model, run), prompts is None)
-    return _collected(task, DuelResult, settings.early_stop)
+    return collected(task, DuelResult, settings.early_stop)
 
 
 def run_task(
@@ -121,7 +137,7 @@ def run_task(
         raise EvalkitError("run_task() takes a model and an instance of an evalkit.Task subclass.")
     settings = current().settings.given(limit=limit, truncate=truncate)
     own = OwnTask(open_model(model, settings), task, settings)
-    return _collected(own, TaskResult, settings.early_stop)
+    return collected(own, TaskResult, settings.early_stop)
 
 
 def record(
@@ -146,12 +162,4 @@ def record(
     columns = {"ids": ids, "categories": categories, "clusters": clusters, "texts": texts, PER: per}
     given = {column: cells for column, cells in columns.items() if cells is not None}
     task = Recorded(name, metric, values, given, version, current().settings.limit)
-    return _collected(task, Result, early_stop=False).score(VALUE)
-
-
-def _collected(task: Measurement[R], result_type: type[ResultT], early_stop: bool) -> ResultT:
-    result = task.start(result_type, early_stop)
-    context = current()
-    result.on_comparison = context.on_comparison
-    context.on_result(result)
-    return result
+    return collected(task, Result, early_stop=False).score(VALUE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 
 from evalkit.backends.protocol import (
     MAX_NEW_TOKENS,
@@ -13,9 +14,10 @@ from evalkit.backends.protocol import (
     Mend,
     Request,
     V,
+    as_samples,
     renumbered,
 )
-from evalkit.conversation import Prompt, checked_all
+from evalkit.conversation import Prompt, checked_all, with_system
 from evalkit.errors import EvalkitError, RequestError
 from evalkit.identity.models import Identified, ModelInfo
 from evalkit.progress import progress
@@ -41,6 +43,12 @@ class Model(Identified):
         """Whether a result of format version 1 was scored otherwise, in this use."""
         return use in self.facts.mends or (truncate and "window" in self.facts.mends)
 
+    def uses_chat(self, asked: bool | None) -> bool:
+        """Unless the caller says, whenever it has a template."""
+        if asked and not self.facts.has_chat_template:
+            raise EvalkitError(f"{self.info.name} has no chat template. Run it without --chat.")
+        return self.facts.has_chat_template if asked is None else asked
+
     def loglikelihood(
         self, pairs: Sequence[tuple[Prompt, str]], *, truncate: bool = False
     ) -> list[float]:
@@ -58,14 +66,24 @@ class Model(Identified):
         max_new_tokens: int = MAX_NEW_TOKENS,
         temperature: float = 0.0,
         seed: int = 0,
+        top_p: float = 1.0,
+        stop: str | Sequence[str] = (),
+        system: str | None = None,
+        chat: bool = True,
+        thinking: bool = False,
         truncate: bool = False,
     ) -> list[str]:
-        """One answer a prompt, through the chat template if there is one. Greedy by default."""
+        """One answer a prompt, through the chat template if there is one. Greedy by default.
+
+        With `chat=False` each text is continued as it is. A repeated prompt is sampled anew.
+        """
+        form = partial(Generate, top_p=top_p, stop=stop, chat=chat, thinking=thinking)
+        as_turns = chat and self.facts.has_chat_template
+        asked = (with_system(prompt, system, as_turns) for prompt in checked_all(prompts))
         requests = [
-            Generate(prompt, max_new_tokens, temperature, seed, truncate=truncate)
-            for prompt in checked_all(prompts)
+            form(own, max_new_tokens, temperature, seed, truncate=truncate) for own in asked
         ]
-        return [answer.value for answer in self.ask(requests, "generating")]
+        return [answer.value for answer in self.ask(as_samples(requests), "generating")]
 
     def ask(
         self,

@@ -1,6 +1,7 @@
 """A user's own object as a model. It is never cached, and nothing that it returns is trusted."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Protocol, TypeVar, runtime_checkable
@@ -77,18 +78,28 @@ class ObjectBackend(DirectBackend):
     def generate(self, batch: Sequence[Generate]) -> Answers[str]:
         assert isinstance(self._own, Generates)
         first = batch[0]
-        work = self._calls(
-            self._own.generate,
-            [request.prompt for request in batch],
-            max_new_tokens=first.max_new_tokens,
-            temperature=first.temperature,
-            seed=first.seed,
-        )
-        for returned in work:
-            yield {at: Answer(self._text(at, value)) for at, value in returned.items()}
+        settings = {"max_new_tokens": first.max_new_tokens, "temperature": first.temperature}
+        # Only where they are asked for, so that a simple object need not take them.
+        plain = Generate("")
+        for name in ("top_p", "chat", "thinking"):
+            if getattr(first, name) != getattr(plain, name):
+                settings[name] = getattr(first, name)
+        stops = {"stop": list(first.stop)} if first.stop else {}
+        by_seed = defaultdict(list)
+        for at, request in enumerate(batch):
+            by_seed[request.seed].append(at)
+        for seed, own in by_seed.items():
+            prompts = [batch[at].prompt for at in own]
+            for returned in self._calls(
+                self._own.generate, prompts, **settings, **stops, seed=seed
+            ):
+                yield {
+                    own[at]: first.answered(self._text(own[at], value))
+                    for at, value in returned.items()
+                }
 
     def _calls(
-        self, method: Callable[..., object], inputs: list[T], **settings: float
+        self, method: Callable[..., object], inputs: list[T], **settings: object
     ) -> Iterator[dict[int, object]]:
         called = f"{self._name}.{name_of(method).rpartition('.')[2]}"
         try:

@@ -5,20 +5,25 @@ from __future__ import annotations
 import json
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import xxhash
 
+from evalkit.backends.replies import read_reply
 from evalkit.conversation import Prompt, checked
+from evalkit.digest import draw
 from evalkit.errors import EvalkitError, RequestError
 from evalkit.identity.models import Identified, ModelInfo
 
 MAX_NEW_TOKENS = 512
 MAX_REQUEST_CHARACTERS = 10_000_000
+# As many as any server takes.
+_SEEDS = 2**31
 Value: TypeAlias = float | str | list[float]
 V = TypeVar("V", bound=Value, covariant=True)
 
@@ -27,6 +32,8 @@ class Answer(NamedTuple, Generic[V]):
     value: V
     truncated: bool = False
     hit_limit: bool = False
+    # What came before a generated answer.
+    thinking: str = ""
 
 
 # `{position of the request: its answer}`, as answers become ready.
@@ -60,7 +67,7 @@ class Request(ABC, Generic[V]):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prompt", checked(self.prompt))
-        text = json.dumps([self.job, self.texts, self.options])
+        text = json.dumps([self.job, self.texts, self.options, *self.chance])
         object.__setattr__(self, "key", xxhash.xxh3_128_digest(text.encode()))
         object.__setattr__(self, "size", len(text))
 
@@ -71,8 +78,13 @@ class Request(ABC, Generic[V]):
 
     @property
     @abstractmethod
-    def options(self) -> tuple[float, ...]:
-        """All else that decides the answer. One batch has one set of options."""
+    def options(self) -> tuple[object, ...]:
+        """How it is to be answered. One batch has one set of options."""
+
+    @property
+    def chance(self) -> tuple[int, ...]:
+        """The seed, if the answer is a sample."""
+        return ()
 
     @classmethod
     @abstractmethod
@@ -96,7 +108,7 @@ class Loglikelihood(Request[float]):
         return self.prompt, self.continuation
 
     @property
-    def options(self) -> tuple[float, ...]:
+    def options(self) -> tuple[object, ...]:
         return self.truncate, self.bos
 
     @classmethod
@@ -113,17 +125,50 @@ class Generate(Request[str]):
     max_new_tokens: int = MAX_NEW_TOKENS
     temperature: float = 0.0
     seed: int = 0
+    top_p: float = field(default=1.0, kw_only=True)
+    stop: str | Sequence[str] = field(default=(), kw_only=True)
+    # If not, the prompt is continued as it is.
+    chat: bool = field(default=True, kw_only=True)
+    thinking: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_new_tokens, Integral) or self.max_new_tokens < 1:
+            raise EvalkitError("max_new_tokens must be a whole number, at least 1.")
+        if not isinstance(self.temperature, Real) or not 0 <= self.temperature < math.inf:
+            raise EvalkitError("temperature must be a number, at least 0.")
+        if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:
+            raise EvalkitError("top_p must be above 0, and at most 1.")
+        stops = [self.stop] if isinstance(self.stop, str) else list(self.stop or ())
+        if not all(isinstance(stop, str) and stop for stop in stops):
+            raise EvalkitError("stop is a text, or a list of texts, and none can be empty.")
+        if self.thinking and not self.chat:
+            raise EvalkitError("Thinking is switched on by the chat template, so it needs chat.")
+        object.__setattr__(self, "stop", tuple(sorted(set(stops))))
+        Request.__post_init__(self)
 
     @property
     def texts(self) -> tuple[Prompt]:
         return (self.prompt,)
 
     @property
-    def options(self) -> tuple[float, ...]:
-        if self.max_new_tokens < 1 or self.temperature < 0:
-            raise EvalkitError("max_new_tokens must be at least 1, and temperature at least 0.")
-        seed = int(self.seed) if self.temperature else 0
-        return self.truncate, int(self.max_new_tokens), float(self.temperature), seed
+    def options(self) -> tuple[object, ...]:
+        sampling = float(self.temperature), float(self.top_p) if self.temperature else 1.0
+        form = bool(self.chat), bool(self.thinking)
+        return self.truncate, int(self.max_new_tokens), *sampling, self.stop, *form
+
+    @property
+    def chance(self) -> tuple[int, ...]:
+        return (int(self.seed),) if self.temperature else ()
+
+    @property
+    def prompt_seed(self) -> int:
+        """Under one seed, the luck of one prompt is independent of another's."""
+        return int(draw(int(self.seed), self.prompt) * _SEEDS)
+
+    def answered(self, written: str, hit_limit: bool = False) -> Answer[str]:
+        """From the raw text of a model that may have ignored the stops."""
+        reply = read_reply(written, self.stop, self.chat)
+        return Answer(reply.answer, False, hit_limit and not reply.is_stopped, reply.thinking)
 
     @classmethod
     def send(cls, batch: Sequence[Self], backend: DirectBackend) -> Answers[str]:
@@ -143,7 +188,7 @@ class Classify(Request[list[float]]):
         return self.prompt, self.response
 
     @property
-    def options(self) -> tuple[float, ...]:
+    def options(self) -> tuple[object, ...]:
         return (self.truncate,)
 
     @classmethod
@@ -152,6 +197,20 @@ class Classify(Request[list[float]]):
 
 
 RequestType: TypeAlias = type[Request[Value]]
+
+
+def as_samples(requests: Sequence[Request[V]]) -> list[Request[V]]:
+    """A sampled request that is repeated means several samples, so each needs its own seed."""
+    seen: Counter[bytes] = Counter()
+    seeded = []
+    for request in requests:
+        repeats = seen[request.key]
+        seen[request.key] += 1
+        if repeats and isinstance(request, Generate) and request.temperature:
+            seed = int(draw(int(request.seed), repeats) * _SEEDS)
+            request = cast(Request[V], replace(request, seed=seed))
+        seeded.append(request)
+    return seeded
 
 
 class Backend(Identified):

@@ -41,22 +41,23 @@ def _by_text(draft: Draft) -> int | None:
     return None
 
 
-_READINGS = {"letter": _by_label, "from0": _by_index(0), "from1": _by_index(1), "text": _by_text}
+READINGS = {"letter": _by_label, "from0": _by_index(0), "from1": _by_index(1), "text": _by_text}
+
+
+def position(reading: str, draft: Draft) -> int | None:
+    index = READINGS[reading](draft)
+    fits = index is not None and 0 <= index < len(draft.choices) and draft.choices[index]
+    return index if fits else None
 
 
 def read_answers(table: Table, drafts: list[Draft], setting: str | None) -> list[int]:
     """Read all the answers in the one way that fits every row."""
-    if setting and setting not in _READINGS:
-        raise unknown("way to read answers", setting, _READINGS)
-
-    def position(name: str, draft: Draft) -> int | None:
-        index = _READINGS[name](draft)
-        fits = index is not None and 0 <= index < len(draft.choices) and draft.choices[index]
-        return index if fits else None
+    if setting and setting not in READINGS:
+        raise unknown("way to read answers", setting, READINGS)
 
     readings = {
         name: [position(name, draft) for draft in drafts]
-        for name in ([setting] if setting else _READINGS)
+        for name in ([setting] if setting else READINGS)
     }
     fitting = {name: answers for name, answers in readings.items() if None not in answers}
     if not fitting:

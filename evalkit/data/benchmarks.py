@@ -24,7 +24,10 @@ def read_benchmark(
 ) -> Benchmark:
     if given := Dataset.given(spec, Item):
         return given
-    source = Source.parse(spec, settings, categories, options)
+    return benchmark_from(Source.parse(spec, settings, categories, options))
+
+
+def benchmark_from(source: Source) -> Benchmark:
     public = PUBLIC.get(source.target)
     if public is None:
         table = question_table(source, public=["starter", *PUBLIC])
@@ -35,7 +38,7 @@ def read_benchmark(
         return source.dataset(items, PUBLIC, notes).select(source.categories)
     source.check_options(["split"])
     splits = [source.options["split"]] if "split" in source.options else public.scored
-    load = partial(_public_items, public, settings.data_dir)
+    load = partial(_public_items, public, source.settings.data_dir)
     benchmark = source.dataset(load(splits))
     if public.examples:
         benchmark.examples = cache(partial(load, [public.examples]))

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,8 +24,29 @@ MAX_ROWS = 2_000_000
 _TITLE_ROWS = 20
 _WRAPPERS = ("data", "items", "rows", "records", "questions", "examples", "results")
 
-# Numbers stay as they were written: `1e3` and `1.50` are choices, not values.
-JSON_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str)
+
+class _Numeral(str):
+    """A number in JSON, as it was written: `1e3` and `1.50` are choices, not values."""
+
+    __slots__ = ()
+
+
+JSON_AS_TEXT = json.JSONDecoder(parse_int=_Numeral, parse_float=_Numeral)
+
+
+def typed(cell: Any) -> Any:
+    """With its JSON numbers as numbers again, and a DataFrame's gaps as None."""
+    match cell.tolist() if hasattr(cell, "tolist") else cell:
+        case _Numeral() as numeral:
+            return json.loads(numeral)
+        case list(parts):
+            return list(map(typed, parts))
+        case dict(fields):
+            return {name: typed(value) for name, value in fields.items()}
+        case float(number) if math.isnan(number):
+            return None
+        case other:
+            return other
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,16 @@ _LABELLED = re.compile(
 )
 
 
+def has_choices(table: Table) -> bool:
+    """Whether a table of prompts is in one of the layouts of multiple choice."""
+    named = {"choices", "options", "endings", "mc1targets", "targetscores"}
+    is_nested = isinstance(cell := table.rows[0].cells.get("question"), dict) and "choices" in cell
+    columns = list(filter(_CHOICE_COLUMN.fullmatch, table.present))
+    return (
+        is_nested or len(columns) > 1 or bool(named & {*table.present} or distractor_columns(table))
+    )
+
+
 def distractor_columns(table: Table) -> list[str]:
     return [column for column in table.present if _DISTRACTOR.fullmatch(column)]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from evalkit.conversation import Message, Prompt, messages, plain_text
-from evalkit.data.cell_lists import parsed
+from evalkit.data.cell_lists import with_lists
 from evalkit.data.dataset import Dataset, Record
 from evalkit.data.exchanges import (
     PROMPT_FIELDS,
@@ -21,7 +21,6 @@ from evalkit.data.source import DataSource, Source
 from evalkit.data.turns import is_transcript, split_transcripts
 from evalkit.data.unread import check_all_read
 from evalkit.digest import digest
-from evalkit.errors import EvalkitError
 from evalkit.settings import Settings
 
 PUBLIC_PREFERENCES = {
@@ -95,40 +94,13 @@ def read_preferences(
             items = _labelled_pairs(table, source.options.get("labels"))
         else:
             sides = table.require("chosen"), table.require("rejected")
-            rows = _with_lists(source, table, sides)
+            rows = with_lists(source, table, sides)
             items = [_preference(table, row, *sides) for row in rows]
         used = {column for field in PROMPT_FIELDS for column in table.columns(field)}
         contents = [(item.prompt, item.answers) for item in items]
         notes = check_all_read(table, {*used, *sides, table["label"]}, contents, "input")
     clustered = [replace(item, cluster=digest(messages(item.prompt))[:12]) for item in items]
     return source.dataset(clustered, PUBLIC_PREFERENCES, notes).select(source.categories)
-
-
-def _with_lists(source: Source, table: Table, sides: Sequence[str]) -> Sequence[Row]:
-    """In a CSV cell or a sheet, a best-of-n set looks just like an answer that is a list."""
-    setting = source.options.get("cells")
-    has_types = re.search(r"\.(json|ndjson|parquet)", source.target, re.IGNORECASE)
-    if setting == "text" or (has_types and not setting):
-        return table.rows
-    lists = [
-        {side: texts for side in sides if (texts := _texts_listed(row.get(side)))}
-        for row in table.rows
-    ]
-    if setting == "lists":
-        both = zip(table.rows, lists, strict=True)
-        return [replace(row, cells=row.cells | own) for row, own in both]
-    if setting or all(lists):
-        raise EvalkitError(
-            f"{table.name}: cells that hold a list could be several answers or one. Say which: "
-            f'"{table.name}:cells=lists" or "{table.name}:cells=text".'
-        )
-    return table.rows
-
-
-def _texts_listed(cell: object) -> list[str]:
-    is_listed = isinstance(cell, str) and re.match(r"""\s*\[\s*["']""", cell)
-    value = parsed(str(cell).strip()) if is_listed else None
-    return value if isinstance(value, list) and all(isinstance(v, str) for v in value) else []
 
 
 def _rewardbench(row: Row) -> Preference:

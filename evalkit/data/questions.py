@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from evalkit.data.answer_keys import Draft, read_answers
+from evalkit.data.answer_keys import READINGS, Draft, position, read_answers
 from evalkit.data.cell_lists import list_from_text
 from evalkit.data.headerless import QuestionLayout
 from evalkit.data.items import Item
@@ -12,7 +12,6 @@ from evalkit.data.options import choice_columns, distractor_columns, without_own
 from evalkit.data.rows import Row, Table
 from evalkit.data.source import Source
 from evalkit.data.unread import check_all_read, is_prose, is_within, texts_in
-from evalkit.errors import EvalkitError
 
 _FIELDS = {
     "question": ("question", "questiontext", "stem", "prompt", "problem", "query", "instruction"),
@@ -43,27 +42,35 @@ def read_questions(table: Table, answers: str | None) -> tuple[list[Item], list[
     else:
         drafts = without_own_labels([_draft(table, row, columns) for row in table.rows])
         positions = read_answers(table, drafts, answers)
-        table.check_rivals("answer", lambda column: _names_others(table, drafts, column, positions))
+        table.check_rivals("answer", lambda column: _names_others(drafts, column, positions))
         items = [_item(table, draft, at) for draft, at in zip(drafts, positions, strict=True)]
     items = [_with_passage(table, *both) for both in zip(table.rows, items, strict=True)]
     contents = [item.content for item in items]
     return items, check_all_read(table, {*used, *columns, *wrong}, contents, "passage")
 
 
-def _names_others(table: Table, drafts: list[Draft], column: str, positions: list[int]) -> bool:
-    try:
-        given = [replace(draft, answer=draft.row.text(column)) for draft in drafts]
-        pairs = [pair for pair in zip(given, positions, strict=True) if pair[0].answer]
-        return read_answers(table, [own for own, _ in pairs], None) != [at for _, at in pairs]
-    except EvalkitError:
-        # It holds something other than answers.
-        return False
+def _names_others(drafts: list[Draft], column: str, positions: list[int]) -> bool:
+    """Whether it holds answers, and no one way of reading them agrees with these."""
+    cells = [draft.row.cells.get(column) for draft in drafts]
+    given = [
+        (replace(draft, answer=text), at)
+        for draft, cell, at in zip(drafts, cells, positions, strict=True)
+        if isinstance(cell, str | int | float) and (text := draft.row.as_text(cell))
+    ]
+    agreements = []
+    for reading in READINGS:
+        read = [(position(reading, draft), at) for draft, at in given]
+        pairs = [(own, at) for own, at in read if own is not None]
+        # A column that mostly names no choice holds something other than answers.
+        if pairs and 2 * len(pairs) >= len(given):
+            agreements.append(all(own == at for own, at in pairs))
+    return bool(agreements) and not any(agreements)
 
 
 def _item(table: Table, draft: Draft, answer: int) -> Item:
     choices = [choice for choice in draft.choices if choice]
-    position = sum(map(bool, draft.choices[:answer]))
-    return Item(draft.question, choices, position, **table.labels(draft.row))
+    place = sum(map(bool, draft.choices[:answer]))
+    return Item(draft.question, choices, place, **table.labels(draft.row))
 
 
 def _with_passage(table: Table, row: Row, item: Item) -> Item:

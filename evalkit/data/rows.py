@@ -52,6 +52,9 @@ class Row:
             raise self.error(value.reason)
         return value.tolist() if hasattr(value, "tolist") else value
 
+    def is_readable(self, column: str) -> bool:
+        return not isinstance(self.cells.get(column), Unreadable)
+
     def text(self, column: str | None) -> str:
         return self.as_text(self.get(column))
 

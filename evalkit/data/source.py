@@ -17,10 +17,10 @@ from evalkit.errors import EvalkitError, unknown
 from evalkit.identity.files import file_name
 from evalkit.settings import PathLike, Settings, find_upwards
 
-STARTER_SETS = ("starter", "starter_pairs", "starter_answers")
+STARTER_SETS = ("starter", "starter_pairs", "starter_answers", "starter_sums")
 _PARTS = ("config", "split", "sheet")
 # These say how the same items are written, so they are no part of a name.
-NOTATIONS = ("encoding", "answers", "labels", "ignore", "questions", "cells")
+NOTATIONS = ("encoding", "answers", "labels", "ignore", "questions", "cells", "grader")
 # The last of several pluses, so that C++ is a category.
 _JOIN = re.compile(r"\+(?=[^+])")
 

@@ -38,9 +38,16 @@ def is_within(part: str, whole: str) -> bool:
 
 
 def check_all_read(
-    table: Table, used: Collection[str | None], contents: Sequence[object], field: str
+    table: Table,
+    used: Collection[str | None],
+    contents: Sequence[object],
+    field: str,
+    is_for_a_grader: bool = False,
 ) -> list[str]:
-    """`contents` are what each row became, and `field` could take more text. Gives notes."""
+    """`contents` are what each row became, and `field` could take more text. Gives notes.
+
+    A user's own grader can read any column, so with one, unread text is never an error.
+    """
     left_out = []
     for column in table.present:
         if column in used or column in (table["id"], table["category"]):
@@ -52,7 +59,7 @@ def check_all_read(
             read = "\n".join(texts_in(content)) if prose else ""
             if all(is_within(text, read) for text in prose):
                 continue
-            if not is_about_the_item(column):
+            if not is_about_the_item(column) and not is_for_a_grader:
                 raise _unread(table, column, row.origin, field)
             left_out.append(column)
             break

@@ -14,7 +14,7 @@ from evalkit.results.setup import Setup
 
 ANY = "*"
 Side = Literal["floor", "ceiling", "max_drop"]
-_VARIANT = re.compile(r"\+(?:\d+shot|chat|rotated)(?=\+|$)")
+_VARIANT = re.compile(r"\+(?:\d+shot|\d+samples|chat|rotated|system|thinking)(?=\+|$)")
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,8 @@ class Limit:
         metrics = [metric.name for metric in setup.kind.metrics]
         is_named = self.data.specificity(setup) or self.data.part(setup)
         is_vague = self.names_result(setup) and len(metrics) > 1
-        if setup.benchmark == POOLED or self.metric in (*metrics, ANY):
+        is_for_another_prompt = setup.kind.has_prompts and self.prompt.specificity(setup) is None
+        if setup.benchmark == POOLED or self.metric in (*metrics, ANY) or is_for_another_prompt:
             return
         if is_named or is_vague:
             example = setup.benchmark if metrics == [VALUE] else f"{setup.benchmark}.{metrics[0]}"

@@ -12,15 +12,18 @@ from pathlib import Path
 from evalkit.data.files import SUFFIXES
 from evalkit.data.preferences import PUBLIC_PREFERENCES
 from evalkit.data.public import PUBLIC
+from evalkit.data.public_problems import PUBLIC_PROBLEMS
 from evalkit.data.source import NOTATIONS, STARTER_SETS, Source
 from evalkit.errors import EvalkitError, unknown
 from evalkit.gates.limits import ANY, DataKey, PromptKey, split_variants
 from evalkit.prompts import PROMPTS, TEMPLATE_SUFFIXES
+from evalkit.prompts.wording import WORDINGS
 from evalkit.results.pool import POOLED
 from evalkit.settings import Settings
-from evalkit.tasks.kinds import METRICS
+from evalkit.tasks.kinds import METRICS, built_in_metric
 
-BENCHMARKS = (*STARTER_SETS, *PUBLIC, *PUBLIC_PREFERENCES, POOLED)
+BENCHMARKS = (*STARTER_SETS, *PUBLIC, *PUBLIC_PROBLEMS, *PUBLIC_PREFERENCES, POOLED)
+_PROMPTS = (*PROMPTS, *WORDINGS)
 _MISTYPED = 0.8
 # A template that was passed as text, or lies outside the project.
 _HASHED_PROMPT = re.compile(r"template-[0-9a-f]{6}|.+@[0-9a-f]{4}")
@@ -52,29 +55,29 @@ class Names:
         is_suspect = source.path or _is_near(target, BENCHMARKS) or self._is_local(target)
         if is_suspect and not (is_built_in or files or self.is_in_the_evals(target)):
             raise unknown("benchmark", key, BENCHMARKS, ", a data file that exists, or a Hub id")
-        if target in PUBLIC and options.keys() - {"split"}:
+        if target in (*PUBLIC, *PUBLIC_PROBLEMS) and options.keys() - {"split"}:
             source.check_options(["split"])
         return DataKey(key, target, files, source.categories, options)
 
     def prompt(self, key: str) -> PromptKey:
         name, variants = split_variants(key)
-        files = frozenset() if name in PROMPTS else self._files(name, TEMPLATE_SUFFIXES)
-        if name in PROMPTS or files or _HASHED_PROMPT.fullmatch(name):
+        files = frozenset() if name in _PROMPTS else self._files(name, TEMPLATE_SUFFIXES)
+        if name in _PROMPTS or files or _HASHED_PROMPT.fullmatch(name):
             return PromptKey(name, files, variants)
-        raise unknown("prompt or score", key, [*PROMPTS, *METRICS], ", or a template that exists")
+        raise unknown("prompt or score", key, [*_PROMPTS, *METRICS], ", or a template that exists")
 
     def is_data_or_prompt(self, key: str) -> bool:
         """As against a score."""
         source = Source.parse(key, Settings())
-        is_built_in = source.target in BENCHMARKS or split_variants(key)[0] in PROMPTS
+        is_built_in = source.target in BENCHMARKS or split_variants(key)[0] in _PROMPTS
         is_file = source.path or self._files(source.target, SUFFIXES)
         return key not in METRICS and bool(is_built_in or is_file or re.search("[/:]", key))
 
     def check_metric(self, name: str, data: DataKey) -> None:
         """Only the user's own evals can have metrics that are not built in."""
-        if name in (ANY, *METRICS) or (data.name == POOLED and name == "value"):
+        if name == ANY or built_in_metric(name) or (data.name == POOLED and name == "value"):
             return
-        is_own = name not in (*BENCHMARKS, *PROMPTS) and self.is_in_the_evals(name)
+        is_own = name not in (*BENCHMARKS, *_PROMPTS) and self.is_in_the_evals(name)
         if self.is_data_or_prompt(name) and not is_own:
             raise EvalkitError(f"Expected a table such as {{ acc = 0.4 }} for {name}.")
         is_built_in = bool(data.files) or (data.name in BENCHMARKS and data.name != POOLED)

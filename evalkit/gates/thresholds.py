@@ -14,7 +14,7 @@ from evalkit.results.outcomes import Outcomes
 from evalkit.results.score import Score
 from evalkit.results.setup import MODEL, Setup
 from evalkit.stats.paired import Rule
-from evalkit.tasks.kinds import METRICS
+from evalkit.tasks.kinds import built_in_metric
 
 FILE_NAME = "thresholds.toml"
 # A limit, after how specific it is.
@@ -67,13 +67,14 @@ class Thresholds:
         """Keys that name nothing: no score of this run, and none that the evals could make."""
         made = {result.setup.benchmark for result in results}
         made |= {metric.name for result in results for metric in result.setup.kind.metrics}
-        known = {ANY, VALUE, *BENCHMARKS, *METRICS, *made}
+        known = {ANY, VALUE, *BENCHMARKS, *made}
         strays = []
         for limit in self.limits:
             data = limit.data
             is_data = data.files or "/" in data.name or data.text in made
             for name in [limit.metric] if is_data else [data.name, limit.metric]:
-                if name not in known and not (self.names and self.names.is_in_the_evals(name)):
+                is_known = name in known or built_in_metric(name)
+                if not is_known and not (self.names and self.names.is_in_the_evals(name)):
                     error = unknown("name", name, sorted(made), ", or another that the evals give")
                     strays.append(f"{FILE_NAME}: {limit.written} applies to nothing. {error}")
         return strays

@@ -10,7 +10,7 @@ from evalkit.gates.names import BENCHMARKS, Names
 from evalkit.gates.thresholds import Thresholds
 from evalkit.results.metric import Metric
 from evalkit.stats.paired import Rule
-from evalkit.tasks.kinds import METRICS
+from evalkit.tasks.kinds import built_in_metric
 
 _SECTIONS: dict[str, Side] = {"floors": "floor", "ceilings": "ceiling", "max_drop": "max_drop"}
 _REGRESSION = ("alpha", "tolerance", "large_drop", "max_drop")
@@ -62,7 +62,7 @@ def _limits(model: str, sections: dict[str, object], names: Names) -> Iterator[L
             prompt = names.prompt(scope[1]) if len(scope) == 2 else PromptKey(ANY)
             names.check_metric(metric, data)
             is_built_in = data.files or data.name in (ANY, *BENCHMARKS)
-            scale = METRICS.get(metric, _NUMBER) if is_built_in else _NUMBER
+            scale = (built_in_metric(metric) or _NUMBER) if is_built_in else _NUMBER
             limit = scale.check_limit(written, value)
             yield Limit(side, model, data, prompt, metric, limit, written)
 

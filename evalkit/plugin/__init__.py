@@ -33,6 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "needs_reward_model: deselect this eval unless --reward-model is given"
     )
+    config.addinivalue_line("markers", "starter_only: deselect this eval if --benchmarks is given")
     aliases.check_configuration_file(config)
     session = config.stash[SESSION] = Session(config)
     recorder = config.stash[RECORDER] = Recorder(session)

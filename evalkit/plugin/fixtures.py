@@ -30,10 +30,14 @@ _HOW_TO_RUN_PUBLIC = (
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    for fixture, values in (("benchmark_name", _benchmarks), ("renderer", _prompts)):
-        if uses_fixture(metafunc, fixture) and fixture not in _parametrized(metafunc):
-            chosen = values(metafunc.config.stash[SESSION].options)
-            metafunc.parametrize(fixture, chosen, indirect=True, ids=lambda v: Path(v).name)
+    sources = {"benchmark_name": _benchmarks, "renderer": _prompts}
+    names = [n for n in sources if uses_fixture(metafunc, n) and n not in _parametrized(metafunc)]
+    if not names:
+        return
+    options = metafunc.config.stash[SESSION].options
+    cases = _cases(options) if len(names) == 2 else [(own,) for own in sources[names[0]](options)]
+    ids = ["-".join(Path(part).name for part in case if part) for case in cases]
+    metafunc.parametrize(names, cases, indirect=True, ids=ids)
 
 
 @pytest.fixture(scope="session")
@@ -94,7 +98,7 @@ def reward_model(request: pytest.FixtureRequest, _evalkit_reward_model: None) ->
 @pytest.fixture
 def renderer(request: pytest.FixtureRequest, _evalkit_renderer: None) -> Renderer:
     """A prompt. The test runs once for each of --prompts, unless it is parametrized itself."""
-    return evalkit.load_prompt(getattr(request, "param", "type0"))
+    return evalkit.load_prompt(getattr(request, "param", None) or "type0")
 
 
 @pytest.fixture
@@ -115,11 +119,20 @@ def benchmark_name(
 def benchmark_names(pytestconfig: pytest.Config) -> list[str]:
     """All of --benchmarks at once."""
     from evalkit.data.public import PUBLIC
+    from evalkit.data.public_problems import PUBLIC_PROBLEMS
 
     session = pytestconfig.stash[SESSION]
     if not session.options.benchmarks:
-        session.outbox.hints.append(_HOW_TO_RUN_PUBLIC.format(", ".join(PUBLIC)))
+        session.outbox.hints.append(
+            _HOW_TO_RUN_PUBLIC.format(", ".join([*PUBLIC, *PUBLIC_PROBLEMS]))
+        )
     return _benchmarks(session.options)
+
+
+@pytest.fixture
+def benchmark_cases(evalkit_options: Options, benchmark_names: list[str]) -> list[tuple[str, str]]:
+    """Each of --benchmarks with each of --prompts, or once if it has its own prompt."""
+    return [(name, prompt or "type0") for name, prompt in _cases(evalkit_options)]
 
 
 @pytest.fixture
@@ -161,6 +174,16 @@ def _prompts(options: Options) -> list[str]:
     from evalkit.prompts import PROMPTS
 
     return list(options.prompts or PROMPTS)
+
+
+def _cases(options: Options) -> list[tuple[str, ...]]:
+    from evalkit.data.problems import is_generated
+
+    return [
+        (name, prompt)
+        for name in _benchmarks(options)
+        for prompt in ([""] if is_generated(name) else _prompts(options))
+    ]
 
 
 def _share_the_cores() -> None:

@@ -1,6 +1,7 @@
 """Every option, declared once: `--evalkit-NAME`, `evalkit_NAME` in the ini file, and `--NAME`."""
 
 import argparse
+import re
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import pytest
 RECORD_BASELINE = "--evalkit-record-baseline"
 
 
-def _option(default: Any, help: str, path: bool = False, least: int | None = None) -> Any:
+def _option(default: Any, help: str, path: bool = False, least: float | None = None) -> Any:
     return field(default=default, metadata={"help": help, "path": path, "least": least})
 
 
@@ -22,6 +23,11 @@ class Options:
     limit: int | None = _option(None, "a seeded sample of N items over all categories", least=1)
     shots: int = _option(0, "solved examples before each question", least=0)
     chat: bool = _option(False, "put questions through the model's chat template")
+    system: str | None = _option(None, "a system prompt")
+    thinking: bool = _option(False, "let the model think before a generated answer")
+    samples: int = _option(1, "generated answers for each item", least=1)
+    temperature: float | None = _option(None, "default: 0, or 0.7 for several samples", least=0.0)
+    top_p: float = _option(1.0, "sample from this share of the probability", least=0.0)
     truncate: bool = _option(False, "cut and count what exceeds the model's window")
     data_dir: str | None = _option(None, "read Hub data sets from DIR/<org>/<name>", True)
     device: str | None = _option(None, "default: the GPU if there is one, else the CPU")
@@ -41,7 +47,7 @@ class Options:
     reward_attributes: tuple[str, ...] = _option((), "the head's outputs: name[=weight],...")
     reward_version: str | None = _option(None, "stands in for a reward function's fingerprint")
     preferences: str = _option("starter_pairs", "preference data for the reward evals", True)
-    max_new_tokens: int = _option(512, "the longest answer generated for the win rate", least=1)
+    max_new_tokens: int = _option(512, "the longest generated answer", least=1)
     references: str = _option("starter_answers", "prompts and answers for the win rate", True)
 
     @classmethod
@@ -66,7 +72,7 @@ def register(parser: pytest.Parser) -> None:
         help = option.metadata["help"]
         group.addoption(f"--evalkit-{flag(option)}", help=help, **arguments(option))
         kind: Any = {bool: "bool", tuple: "args"}.get(type(option.default), "string")
-        kind = kind if option.metadata["least"] is None else "int"
+        kind = {int: "int", float: "float"}.get(type(option.metadata["least"]), kind)
         parser.addini(f"evalkit_{option.name}", help, type=kind, default=None)
     group.addoption(RECORD_BASELINE, help=argparse.SUPPRESS)
 
@@ -75,6 +81,11 @@ def was_typed(config: pytest.Config, *names: str) -> bool:
     """Whether one of these options, or any at all, is on the command line."""
     names = names or tuple(option.name for option in fields(Options))
     return any(config.getoption(f"evalkit_{name}") is not None for name in names)
+
+
+def given(config: pytest.Config, name: str) -> Any:
+    """An option's value, or None where it is left to its default."""
+    return _value(config, next(option for option in fields(Options) if option.name == name))
 
 
 def _value(config: pytest.Config, option: Field[Any]) -> Any:
@@ -91,7 +102,11 @@ def _value(config: pytest.Config, option: Field[Any]) -> Any:
     if not parts:
         # An unset shell variable must not quietly switch a gate off.
         raise pytest.UsageError(f"--{flag(option)} is empty. Give it a value, or leave it out.")
-    if (least := option.metadata["least"]) is not None:
+    if isinstance(least := option.metadata["least"], float):
+        if not re.fullmatch(r"\d+\.?\d*|\.\d+", value):
+            raise pytest.UsageError(f"--{flag(option)} takes a number from {least:g} up.")
+        return float(value)
+    if least is not None:
         if not value.isdecimal() or int(value) < least:
             raise pytest.UsageError(f"--{flag(option)} takes a whole number from {least} up.")
         return int(value)

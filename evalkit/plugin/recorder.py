@@ -15,6 +15,7 @@ from evalkit.api.context import Context, using
 from evalkit.errors import EvalkitError
 from evalkit.plugin import assertions
 from evalkit.plugin.findings import Findings
+from evalkit.plugin.options import given
 from evalkit.plugin.session import Session, uses_fixture
 from evalkit.settings import Settings
 
@@ -135,8 +136,14 @@ class Recorder:
         settings = Settings(
             data_dir=options.data_dir,
             limit=options.limit,
-            shots=options.shots,
-            chat=options.chat,
+            shots=given(self._session.config, "shots"),
+            chat=options.chat or None,
+            temperature=options.temperature,
+            max_new_tokens=given(self._session.config, "max_new_tokens"),
+            system=options.system,
+            thinking=options.thinking,
+            samples=options.samples,
+            top_p=options.top_p,
             truncate=options.truncate,
             cache=not options.no_score_cache,
             early_stop=options.early_stop,

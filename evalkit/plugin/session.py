@@ -157,12 +157,17 @@ class Session:
     # First, so that it counts the tests that -k is about to deselect.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        optional = [item for item in items if item.get_closest_marker("needs_reward_model")]
-        if optional and not self.options.reward_model:
-            items[:] = [item for item in items if item not in optional]
-            self.config.hook.pytest_deselected(items=optional)
+        if not self.options.reward_model and self._deselect(items, "needs_reward_model"):
             self.outbox.hints.append(_HOW_TO_RUN_REWARD_EVALS)
+        if self.options.benchmarks:
+            self._deselect(items, "starter_only")
         self._gating_tests = sum(uses_fixture(item, "gate") for item in items)
+
+    def _deselect(self, items: list[pytest.Item], marker: str) -> bool:
+        if marked := [item for item in items if item.get_closest_marker(marker)]:
+            items[:] = [item for item in items if item not in marked]
+            self.config.hook.pytest_deselected(items=marked)
+        return bool(marked)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # A usage error would crash an xdist worker. There, the fixtures raise the same errors.

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from jinja2 import FileSystemLoader, StrictUndefined, Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from evalkit.conversation import Prompt
+from evalkit.conversation import Prompt, with_system
 from evalkit.data.items import Item
+from evalkit.data.problem import REASONING
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError, first_line, unknown
 from evalkit.identity.files import file_name
@@ -39,11 +40,12 @@ class Renderer:
     shots: int = 0
     chat: bool = False
     file: Path | None = None
+    system: str | None = None
 
     @property
     def label(self) -> str:
-        shots = f"+{self.shots}shot" if self.shots else ""
-        return f"{self.name}{shots}+chat" if self.chat else f"{self.name}{shots}"
+        variants = {f"{self.shots}shot": self.shots, "chat": self.chat, "system": self.system}
+        return "+".join([self.name, *filter(variants.get, variants)])
 
     def __repr__(self) -> str:
         return f"<prompt {self.label}>"
@@ -64,7 +66,8 @@ class Renderer:
                     text, continuations = self._fill(shot)
                     solved[id(shot)] = text, continuations[shot.answer]
             text, continuations = self._fill(item)
-            yield Rendered(self._join([solved[id(shot)] for shot in shots], text), continuations)
+            context = self._join([solved[id(shot)] for shot in shots], text)
+            yield Rendered(with_system(context, self.system, self.chat), continuations)
 
     def _fill(self, item: Item) -> tuple[str, list[str]]:
         lettered = list(zip(LETTERS, item.choices, strict=False))
@@ -115,11 +118,14 @@ def open_prompt(
     settings: Settings,
     shots: int | None = None,
     chat: bool | None = None,
+    system: str | None = None,
 ) -> Renderer:
     """A built-in prompt by name, a Jinja file, or a template's own text."""
     if not isinstance(prompt, Renderer):
         prompt = _renderer(os.fspath(prompt), settings.project)
-        prompt = replace(prompt, shots=settings.shots, chat=settings.chat)
+        prompt = replace(
+            prompt, shots=settings.shots or 0, chat=bool(settings.chat), system=settings.system
+        )
         _check_shows_the_item(prompt)
     if shots is not None and shots < 0:
         raise EvalkitError("shots cannot be negative.")
@@ -127,25 +133,35 @@ def open_prompt(
         prompt,
         shots=prompt.shots if shots is None else shots,
         chat=prompt.chat if chat is None else chat,
+        system=prompt.system if system is None else system,
     )
 
 
 def _renderer(prompt: str, project: Path) -> Renderer:
     if prompt in PROMPTS:
         return Renderer(prompt, SANDBOX.get_template(f"{prompt}.jinja"))
+    if prompt == REASONING.name:
+        # Only its name and settings are used, since the answer is generated.
+        return Renderer(prompt, SANDBOX.get_template("type0_letter.jinja"))
     if "{{" in prompt:
         return Renderer(f"template-{digest(prompt)[:6]}", compile_template(prompt))
     if (path := Path(prompt)).is_file():
-        name = file_name(path, project, TEMPLATE_SUFFIXES, taken=PROMPTS)
+        name = file_name(path, project, TEMPLATE_SUFFIXES, taken=[*PROMPTS, REASONING.name])
         return Renderer(name, compile_template(path), file=path.resolve())
-    raise unknown("prompt", prompt, PROMPTS, ", or a Jinja file")
+    raise unknown("prompt", prompt, [*PROMPTS, REASONING.name], ", or a Jinja file")
+
+
+def read_template(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise EvalkitError(f"Cannot read the template {file}: {error}") from error
 
 
 def compile_template(source: str | Path) -> Template:
     try:
-        text = source if isinstance(source, str) else source.read_text(encoding="utf-8-sig")
-        return SANDBOX.from_string(text)
-    except (TemplateError, OSError, UnicodeError) as error:
+        return SANDBOX.from_string(source if isinstance(source, str) else read_template(source))
+    except TemplateError as error:
         where = f" line {error.lineno}" if hasattr(error, "lineno") else ""
         raise EvalkitError(f"Cannot read the template {source}{where}: {error}") from error
 

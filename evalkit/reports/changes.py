@@ -18,7 +18,7 @@ from evalkit.runs.tracking import Curve, Track
 
 
 def side_by_side(a: Run, b: Run) -> Summary:
-    scores = [score for result in in_prompt_order(b.results) for score in result.scores]
+    scores = [score for result in in_prompt_order(b.results) for score in result.shown_scores]
     scores += b.pools
     units = Units([score.metric for score in scores])
     rows, notes, matched = [], [], set()

@@ -88,7 +88,7 @@ def _tick_label(metric: Metric, tick: float, sign: str = "") -> str:
 
 def _categories(result: Result) -> Table:
     table = result.categories_so_far
-    metrics = [metric for metric in result.metrics if metric.name in table]
+    metrics = [score.metric for score in result.shown_scores if score.metric.name in table]
     rows = [
         [name or "(none)", f"{int(row.n):,}", *(m.number(row[m.name]) for m in metrics)]
         for name, row in table.iterrows()

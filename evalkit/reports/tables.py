@@ -118,16 +118,17 @@ def _scores_table(run: Run, heading: str, results: list[Result]) -> Table:
     rows = []
     for result in results:
         kind = result.setup.kind
-        for score in result.scores:
+        for score in result.shown_scores:
             metric, estimate = score.metric, score.so_far
             shown = kind.yardsticks if metric == kind.metrics[0] else {}
             rivals = [
                 metric.number(result.scored[shown[name]].mean()) if name in shown else ""
                 for name in yardsticks
             ]
-            names = benchmark_cell(result), "" if metric.name == VALUE else metric.name
+            prompt = result.setup.prompt if kind.has_prompts else ""
+            names = benchmark_cell(result), prompt, "" if metric.name == VALUE else metric.name
             figures = estimate.count, interval_cell(estimate), units.cell(metric)
             chance = number_cell(metric, estimate.chance)
             rows.append([*names, *figures, chance, *rivals, run.verdict_on(score)])
-    columns = ["data", "score", "n", "value", "unit", "chance", *yardsticks, "verdict"]
+    columns = ["data", "prompt", "score", "n", "value", "unit", "chance", *yardsticks, "verdict"]
     return Table(f"{units.title(heading)} with 95% intervals", columns, rows)

@@ -13,12 +13,16 @@ class Result(Outcomes):
     on_comparison: OnComparison | None = None
 
     def __repr__(self) -> str:
-        scores = ", ".join(f"{score.metric.name} {score.so_far}" for score in self.scores)
+        scores = ", ".join(f"{score.metric.name} {score.so_far}" for score in self.shown_scores)
         return printable(f"<{self.title}: {scores}>")
 
     @property
     def scores(self) -> list[Score]:
         return [Score(self, metric, self.on_comparison) for metric in self.metrics]
+
+    @property
+    def shown_scores(self) -> list[Score]:
+        return [own for own in self.scores if own.metric.name not in self.setup.kind.hidden]
 
     @property
     def by_category(self) -> pd.DataFrame:

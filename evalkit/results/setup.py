@@ -30,6 +30,10 @@ class Kind:
     yardsticks: dict[str, str] = field(default_factory=dict)
     # Whether its name is the user's choice. If not, the same items under another name match it.
     has_own_name: bool = False
+    # Whether its items can be put in several ways, which tables and floors then name.
+    has_prompts: bool = False
+    # Metrics that are left out of tables, unless they are gated.
+    hidden: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,13 @@ def setup_from(data: Json) -> Setup:
     metrics = tuple(Metric(**metric) for metric in data["kind"]["metrics"])
     return replace(
         Setup(**data),
-        kind=replace(kind, metrics=metrics, tracked=tuple(kind.tracked), grid=tuple(kind.grid)),
+        kind=replace(
+            kind,
+            metrics=metrics,
+            tracked=tuple(kind.tracked),
+            grid=tuple(kind.grid),
+            hidden=tuple(kind.hidden),
+        ),
         model=model_from(data["model"]),
         judge=model_from(data["judge"]),
     )

@@ -95,6 +95,6 @@ def _why_not(score: Score, limit: float, run: Run) -> str:
 
 def _keys(score: Score) -> tuple[str, ...]:
     setup, metric = score.result.setup, score.metric
-    prompt = [setup.prompt] if setup.kind.grid else []
+    prompt = [setup.prompt] if setup.kind.has_prompts else []
     name = [] if metric.name == VALUE else [metric.name]
     return "floors" if metric.higher_is_better else "ceilings", setup.benchmark, *prompt, *name

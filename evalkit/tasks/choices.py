@@ -13,18 +13,16 @@ from evalkit.backends.protocol import Loglikelihood
 from evalkit.data.benchmarks import Benchmark
 from evalkit.data.items import Item
 from evalkit.digest import digest
-from evalkit.errors import EvalkitError
 from evalkit.prompts import Rendered, Renderer
 from evalkit.results.outcomes import Outcome
 from evalkit.results.result import Result
 from evalkit.results.score import Score
 from evalkit.results.setup import Setup
 from evalkit.tasks.kinds import CHOICES
-from evalkit.tasks.measurement import Questioning, counted
+from evalkit.tasks.measurement import ENOUGH_TO_TELL, Questioning, counted
 
 _MOSTLY = 0.7
 _MORE_THAN_THE_GOLD = 0.2
-_ENOUGH_TO_TELL = 20
 
 
 class ChoiceResult(Result):
@@ -57,8 +55,7 @@ class MultipleChoice(Questioning[Item, float]):
     def __init__(
         self, model: Model, items: Benchmark, renderer: Renderer, rotate: bool, truncate: bool
     ) -> None:
-        if renderer.chat and not model.facts.has_chat_template:
-            raise EvalkitError(f"{model.info.name} has no chat template. Run it without --chat.")
+        chat = model.uses_chat(renderer.chat)
         orders = [item.rotations() if rotate else [item] for item in items]
         examples = items.examples() if renderer.shots else []
         texts = renderer.render_all([order for own in orders for order in own], examples)
@@ -71,7 +68,7 @@ class MultipleChoice(Questioning[Item, float]):
             f"{renderer.label}+rotated" if rotate else renderer.label,
             model.info,
             items.fingerprints() | {"prompt": digest(sorted(self._prompts))},
-            mended=model.was_mended("answer" if renderer.chat else None, truncate),
+            mended=model.was_mended("answer" if chat else None, truncate),
             template=renderer.file,
         )
         super().__init__(setup, items, model)
@@ -110,7 +107,7 @@ class MultipleChoice(Questioning[Item, float]):
         picks = scored.prediction.value_counts(normalize=True)
         pick, share = picks.index[0], picks.iloc[0]
         suspicious = max(_MOSTLY, (scored.answer == pick).mean() + _MORE_THAN_THE_GOLD)
-        if len(scored) >= _ENOUGH_TO_TELL and share >= suspicious:
+        if len(scored) >= ENOUGH_TO_TELL and share >= suspicious:
             notes.append(f"the model picks {LETTERS[pick]} {share:.0%} of the time")
         return notes
 

@@ -17,12 +17,11 @@ from evalkit.results.setup import Setup
 from evalkit.rewards.base import Judgement, Pair, RewardModel
 from evalkit.stats.length import NotEstimable, length_controlled
 from evalkit.tasks.kinds import DUEL, MEAN_SCORE
-from evalkit.tasks.measurement import WITHHELD, Measurement, counted
+from evalkit.tasks.measurement import ENOUGH_TO_TELL, WITHHELD, Measurement, counted
 from evalkit.tasks.sides import Side
 
 _ATTRIBUTE = "attribute:"
 _LENGTH_DECIDES = 0.9
-_ENOUGH_TO_TELL = 20
 
 
 class DuelResult(Result):
@@ -75,7 +74,7 @@ class Duel(Measurement[Exchange]):
         if not other_is_gold:
             opponents["gold"] = other.info
         self._shared = {part: info.digest for part, info in opponents.items()}
-        self._shared["prompt"] = digest(own.decoding or other.decoding)
+        self._shared["prompt"] = digest(own.decoding or other.decoding, *(own.form or other.form))
         setup = Setup(
             DUEL,
             items.name,
@@ -122,7 +121,7 @@ class Duel(Measurement[Exchange]):
     def notes(self, scored: pd.DataFrame) -> list[str]:
         notes = [*super().notes(scored), *counted(scored, "tied", "were exact ties")]
         share = scored.longer_acc.mean()
-        if len(scored) >= _ENOUGH_TO_TELL and share >= _LENGTH_DECIDES:
+        if len(scored) >= ENOUGH_TO_TELL and share >= _LENGTH_DECIDES:
             notes.append(f"the longer answer wins {share:.0%} of the time")
         return notes
 

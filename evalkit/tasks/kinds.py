@@ -1,10 +1,13 @@
 """The built-in kinds of result, and their metrics."""
 
+import re
+
 from evalkit.results.metric import Metric
 from evalkit.results.setup import REWARD_MODEL, Kind
 
 ACC = Metric("acc")
 GOLD_PROBABILITY = Metric("gold_probability")
+MAJORITY = Metric("majority")
 MEAN_SCORE = Metric("mean_score", bounds=None)
 _REWARDS = "Reward model and win rate"
 
@@ -14,6 +17,7 @@ CHOICES = Kind(
     (ACC, Metric("acc_norm"), GOLD_PROBABILITY),
     tracked=("acc",),
     grid=("acc", "acc_norm"),
+    has_prompts=True,
 )
 PREFERENCES = Kind(
     "preferences",
@@ -36,6 +40,30 @@ DUEL = Kind(
 )
 KINDS = {kind.name: kind for kind in (CHOICES, PREFERENCES, DUEL)}
 METRICS = {metric.name: metric for kind in KINDS.values() for metric in kind.metrics}
+METRICS[MAJORITY.name] = MAJORITY
+
+
+def pass_at(k: int) -> Metric:
+    return Metric(f"pass_at_{k}")
+
+
+def built_in_metric(name: str) -> Metric | None:
+    return Metric(name) if re.fullmatch(r"pass_at_\d+", name) else METRICS.get(name)
+
+
+def answers_kind(samples: int, can_vote: bool) -> Kind:
+    """Every pass@k is kept, so that any can be gated. A table shows the last."""
+    votes = [MAJORITY] if can_vote and samples > 1 else []
+    passes = [pass_at(k) for k in range(2, samples + 1)]
+    return Kind(
+        "answers",
+        "Generated answers",
+        (ACC, *votes, *passes),
+        tracked=("acc",),
+        yardsticks={name: name for name in ("wrong", "cut", "unreadable")},
+        has_prompts=True,
+        hidden=tuple(metric.name for metric in passes[:-1]),
+    )
 
 
 def own_kind(name: str, metrics: tuple[Metric, ...]) -> Kind:

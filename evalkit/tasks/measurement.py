@@ -24,6 +24,8 @@ from evalkit.stats.intervals import cluster_codes
 from evalkit.stats.sequential import LOOKS
 
 WITHHELD = "(text withheld)"
+# Items, before a note says what a model mostly does.
+ENOUGH_TO_TELL = 20
 # Of an item's fingerprint. Among 140,000 items, two share one in 1 of 28,000 sets.
 _FINGERPRINT_BYTES = 6
 _COUNTED = {

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeGuard, cast
 from evalkit.backends.model import Model
 from evalkit.backends.opening import ModelSource, open_model
 from evalkit.backends.protocol import Answer, Generate
-from evalkit.conversation import Prompt
+from evalkit.conversation import Prompt, with_system
 from evalkit.data.dataset import Dataset
 from evalkit.data.exchanges import Exchange, ExchangeSource, read_exchanges
 from evalkit.data.source import Source
@@ -31,6 +31,8 @@ class Decoding(NamedTuple):
 class Side(Identified):
     # None where nothing is generated.
     decoding: Decoding | None = None
+    # The system prompt and thinking, if either is set.
+    form: Sequence[object] = ()
     was_mended = False
 
     @abstractmethod
@@ -38,11 +40,13 @@ class Side(Identified):
 
 
 class _Writer(Side):
-    def __init__(self, model: Model, decoding: Decoding, truncate: bool) -> None:
+    def __init__(self, model: Model, decoding: Decoding, settings: Settings) -> None:
         self._model = model
         self.decoding: Decoding = decoding
-        self._truncate = truncate
-        self.was_mended = model.was_mended("generation", truncate)
+        self._settings = settings
+        if settings.system or settings.thinking:
+            self.form = settings.system, settings.thinking
+        self.was_mended = model.was_mended("generation", settings.truncate)
 
     @property
     def info(self) -> ModelInfo:
@@ -53,7 +57,16 @@ class _Writer(Side):
         return self._model.is_steady
 
     def answers(self, items: Sequence[Exchange]) -> list[Answer[str]]:
-        requests = [Generate(i.prompt, *self.decoding, truncate=self._truncate) for i in items]
+        settings, chat = self._settings, self._model.facts.has_chat_template
+        requests = [
+            Generate(
+                with_system(item.prompt, settings.system, chat),
+                *self.decoding,
+                thinking=settings.thinking,
+                truncate=settings.truncate,
+            )
+            for item in items
+        ]
         return self._model.ask(requests, "generating", [item.name for item in items])
 
 
@@ -80,7 +93,7 @@ def read_prompts(
     """What to ask: `prompts` if they are given, and else the references' own."""
     if prompts is None:
         # A name could be a Hub data set's, so only an object is known to be a model.
-        if not isinstance(reference, str | os.PathLike) and _is_model(reference, settings):
+        if not isinstance(reference, str | os.PathLike) and is_model(reference, settings):
             raise EvalkitError("To compare two models, say what to ask them: prompts=FILE.")
         return read_exchanges(cast(ExchangeSource, reference), settings)
     if isinstance(prompts, list | tuple) and not any(isinstance(p, dict) for p in prompts):
@@ -91,8 +104,8 @@ def read_prompts(
 def open_side(
     side: SideSource, items: Dataset[Exchange], decoding: Decoding, settings: Settings
 ) -> Side:
-    if _is_model(side, settings):
-        return _Writer(open_model(side, settings), decoding, settings.truncate)
+    if is_model(side, settings):
+        return _Writer(open_model(side, settings), decoding, settings)
     if isinstance(side, list | tuple) and side and all(isinstance(text, str) for text in side):
         if len(side) != len(items):
             raise EvalkitError(f"There are {len(side)} answers for {len(items)} prompts.")
@@ -100,7 +113,7 @@ def open_side(
     return _Written(read_exchanges(cast(ExchangeSource, side), settings, questions=items), items)
 
 
-def _is_model(side: SideSource, settings: Settings) -> TypeGuard[ModelSource]:
+def is_model(side: object, settings: Settings) -> TypeGuard[ModelSource]:
     if isinstance(side, str | os.PathLike):
         return Source.parse(side, settings).path is None
     return hasattr(side, "generate") or hasattr(side, "loglikelihood")

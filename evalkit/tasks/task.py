@@ -1,23 +1,20 @@
 """A task of a user's own: items, the requests for each, and how to grade the answers."""
 
 import json
-import traceback
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 import pandas as pd
 
 from evalkit.backends.model import Model
-from evalkit.backends.protocol import Generate, Request, V
+from evalkit.backends.protocol import Request, V, as_samples
 from evalkit.conversation import plain_text
 from evalkit.data.dataset import Dataset
-from evalkit.digest import digest, draw
-from evalkit.errors import EvalkitError, first_line
+from evalkit.digest import digest
+from evalkit.errors import EvalkitError, naming
 from evalkit.identity.fingerprint import fingerprint, unverified
 from evalkit.results.metric import Metric
 from evalkit.results.outcomes import LABELS, Outcome
@@ -31,7 +28,6 @@ from evalkit.tasks.numbers import checked_numbers
 from evalkit.tasks.recorded import Entry, check_ids, label
 
 ItemT = TypeVar("ItemT")
-T = TypeVar("T")
 _RESERVED = (*LABELS, "truncated", "hit_limit")
 
 
@@ -100,7 +96,7 @@ class OwnTask(Questioning[Entry, V], Generic[ItemT, V]):
 
     def grade(self, row: int, answers: list[V]) -> Outcome:
         item = f"{self._name}: item {self.items[row].id}"
-        graded = _naming(
+        graded = naming(
             item, lambda: self._task.grade(deepcopy(self._originals[row]), list(answers))
         )
         needed = [column for metric in self._metrics for column in metric.columns]
@@ -118,28 +114,14 @@ class OwnTask(Questioning[Entry, V], Generic[ItemT, V]):
 
     def _asked(self, entry: Entry, original: ItemT) -> list[Request[V]]:
         item = f"{self._name}: item {entry.id}"
-        asked = _naming(item, lambda: self._task.requests(original))
+        asked = naming(item, lambda: self._task.requests(original))
         requests = list(asked) if isinstance(asked, Iterable) else [asked]
         if not requests or not all(isinstance(request, Request) for request in requests):
             raise EvalkitError(
                 f"{item}: requests() must return a list of evalkit.Generate or "
                 "evalkit.Loglikelihood, with at least one."
             )
-        return _as_samples(requests)
-
-
-def _as_samples(requests: list[Request[V]]) -> list[Request[V]]:
-    """A sampled request that is repeated means several samples, so each needs its own seed."""
-    seen: Counter[bytes] = Counter()
-    seeded = []
-    for request in requests:
-        repeats = seen[request.key]
-        seen[request.key] += 1
-        if repeats and isinstance(request, Generate) and request.temperature:
-            seed = int(draw(request.seed, repeats) * 2**31)
-            request = cast(Request[V], replace(request, seed=seed))
-        seeded.append(request)
-    return seeded
+        return as_samples(requests)
 
 
 def _checked_metrics(name: str, metrics: object) -> tuple[Metric, ...]:
@@ -177,18 +159,6 @@ def _entries(name: str, items: Iterable[ItemT]) -> tuple[Dataset[Entry], dict[st
 
 def _with_text(entry: Entry, requests: list[Request[V]]) -> Entry:
     return replace(entry, question=plain_text(requests[0].prompt))
-
-
-def _naming(item: str, work: Callable[[], T]) -> T:
-    """A fault in the user's code is an error that names the item, and never a zero."""
-    try:
-        return work()
-    except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise EvalkitError(
-            f"{item} raised {type(error).__name__} in {place.name} ({Path(place.filename).name}, "
-            f"line {place.lineno}): {first_line(error)}."
-        ) from error
 
 
 def _as_json(cells: Mapping[str, object]) -> dict[str, object]:

@@ -41,47 +41,19 @@ def test_the_scored_tokens_are_the_templates_own(header, join, answer):
     assert tokenizer.decode(tokens.answer).lstrip(" ") == "Because."
 
 
-def test_a_judge_and_an_implicit_reward_read_past_the_channel(forward_inputs):
+def test_a_judge_and_an_implicit_reward_read_past_the_channel(forward_calls):
     tokenizer = tiny.tokenizer(chat=template("<s>", "<sep>final<sep>"))
     for options in ({"kind": "pairwise"}, {"reference": tiny.model(seed=1)}):
         judge = evalkit.load_reward_model(tiny.model(), tokenizer=tokenizer, **options)
-        forward_inputs.clear()
+        forward_calls.clear()
         judge.prefer(["Why?"], ["So."], ["No."])
-        assert "<s><sep>final<sep>" in tokenizer.decode(torch.cat(forward_inputs))
-
-
-@pytest.fixture
-def forward_inputs(monkeypatch):
-    from transformers import LlamaModel
-
-    inputs = []
-    forward = LlamaModel.forward
-
-    def noted(self, input_ids=None, **options):
-        inputs.append(input_ids.flatten())
-        return forward(self, input_ids, **options)
-
-    monkeypatch.setattr(LlamaModel, "forward", noted)
-    return inputs
-
-
-def reciting(tokenizer, text):
-    """A model that follows each token of `text` with the next."""
-    built = tiny.model()
-    tokens = tokenizer.encode(text)
-    with torch.no_grad():
-        for weight in built.model.layers.parameters():
-            weight.zero_()
-        built.lm_head.weight.zero_()
-        built.model.embed_tokens.weight[tokens[:-1]] = torch.eye(32)[: len(tokens) - 1]
-        built.lm_head.weight[tokens[1:]] = torch.eye(32)[: len(tokens) - 1]
-    return built
+        assert "<s><sep>final<sep>" in tokenizer.decode(torch.cat(forward_calls, 1)[0])
 
 
 @pytest.mark.parametrize("end", ["<pad>", "<pad>\n", "\n#"])
 def test_generation_stops_at_the_end_of_the_turn_though_eos_is_another_token(end):
     tokenizer = tiny.tokenizer(chat=template(">", end=end), pad_token="<pad>")
-    model = evalkit.load_model(reciting(tokenizer, f">ok{end}junx"), tokenizer=tokenizer)
+    model = evalkit.load_model(tiny.reciting(tokenizer, f">ok{end}junx"), tokenizer=tokenizer)
     assert model.generate(["Why?"], max_new_tokens=8) == ["ok"]
 
 

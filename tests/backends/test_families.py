@@ -193,26 +193,28 @@ def seq2seq(family, **settings):
     return tiny.model(family, "AutoModelForSeq2SeqLM", sizes=HEADS, **special, **settings)
 
 
-@pytest.mark.parametrize("name", [*SHARING, "bloom", "lfm2", "mamba"])
-def test_generation_equals_one_by_one(name, monkeypatch):
+PREFIX = "shared by several"
+PROMPTS = ["a", "abc", "zz", "xy", "w" * 40, *(PREFIX + end for end in ("", "!", "?", " more"))]
+
+
+@pytest.mark.parametrize("name", SHARING | PLAIN)
+def test_generation_equals_transformers_own_one_by_one(name, monkeypatch):
     built, _ = loaded(name)
     tokenizer = tiny.tokenizer(chat=None)
     # Many stop tokens, so that answers end at different steps.
     stops = list(range(1, tiny.VOCABULARY, 14))
     monkeypatch.setattr(built.generation_config, "eos_token_id", stops)
-    model = evalkit.load_model(built, tokenizer=tokenizer)
-    model.backend.uncached.engine.budget = Budget(8, 512, cached_per_token=100)
-    prompts = ["a", "abcdefghijkl", "abcdefghijkm", "abc", "zz", "xy"]
+    monkeypatch.setattr("evalkit.backends.transformers.stems.LEAST_SAVING", 8)
     expected = []
-    for prompt in prompts:
-        tokens = tokenizer.encode(prompt)
-        while len(tokens) < len(prompt) + 10:
-            token = int(built(torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax())
-            if token in stops:
-                break
-            tokens.append(token)
-        expected.append(tokenizer.decode(tokens[len(prompt) :], skip_special_tokens=True).strip())
-    assert model.generate(prompts, max_new_tokens=10) == expected
+    for prompt in PROMPTS:
+        inputs = torch.tensor([tokenizer.encode(prompt)])
+        output = built.generate(inputs, attention_mask=inputs >= 0, max_new_tokens=12)
+        words = [token for token in output[0, len(prompt) :].tolist() if token not in stops]
+        expected.append(tokenizer.decode(words, skip_special_tokens=True))
+    model = evalkit.load_model(built, tokenizer=tokenizer)
+    for budget, order in ((Budget(8, 512, answers=3), 1), (Budget(512, 512), -1)):
+        model.backend.uncached.engine.budget = budget
+        assert model.generate(PROMPTS[::order], max_new_tokens=12, chat=False) == expected[::order]
 
 
 @pytest.mark.parametrize("name", [name for name in SHARING if "/" not in name])

@@ -28,7 +28,7 @@ def test_each_distinct_prefix_is_computed_once_across_packs(forward_calls):
     model.backend.uncached.engine.budget = Budget(7, 512)
     forward_calls.clear()
     model.loglikelihood([("x" * 50 + "a", "bc"), ("x" * 50 + "a", "de"), ("x" * 50 + "f", "g")])
-    assert sum(shape.numel() for shape in forward_calls) == 50 + len("abdf")
+    assert sum(tokens.numel() for tokens in forward_calls) == 50 + len("abdf")
 
 
 @pytest.mark.parametrize("family", ["llama", "gptj"])

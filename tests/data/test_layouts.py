@@ -118,6 +118,16 @@ def test_text_beside_or_above_the_rows(load, tmp_path):
     assert "not shown" in evalkit.load_benchmark(tmp_path / "a.csv").notes[0]
 
 
+@pytest.mark.parametrize("given", [["B", "A", "no idea"], ["1", "2", "1"]])
+def test_a_rival_answer_column_counts_though_it_is_not_all_readable(given):
+    rows = [
+        {"question": f"{n}?", "choices": ["x", "y", "z"], "answer": "B", "correct_answer": own}
+        for n, own in enumerate(given)
+    ]
+    with pytest.raises(EvalkitError, match="answer=correctanswer"):
+        evalkit.load_benchmark(rows)
+
+
 def test_two_answer_columns_must_agree():
     assert only(ROW | {"answer_index": 1, "label": "hard"}).answer == 1
     with pytest.raises(EvalkitError, match="answer=correctanswer"):

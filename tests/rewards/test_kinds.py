@@ -68,7 +68,7 @@ def test_the_prompt_is_computed_once_for_a_pair_and_nothing_is_padded(tmp_path, 
     forward_calls.clear()
     judge.prefer(["p" * 100], ["a" * 30], ["b" * 5])
     header, footer = len("_user\n") + len("_\n_assistant\n"), len("_\n")
-    assert sum(shape.numel() for shape in forward_calls) == header + 100 + 30 + 5 + 2 * footer
+    assert sum(tokens.numel() for tokens in forward_calls) == header + 100 + 30 + 5 + 2 * footer
 
 
 def test_absolute_needs_its_attributes_declared(tmp_path):

@@ -31,9 +31,9 @@ class Path:
     The pack before fills it a layer at a time, while the next may already be waiting.
     """
 
-    def __init__(self, nodes: Indices | None = None) -> None:
+    def __init__(self, nodes: Indices | None = None, states: States | None = None) -> None:
         self.nodes = np.empty(0, dtype=np.intp) if nodes is None else nodes
-        self._states: States = {}
+        self._states = states or {}
         self._closed = False
         self._changed = Condition()
 
@@ -116,7 +116,8 @@ class Pack:
         self.states[layer] = key, value
         if len(self._inherited.nodes):
             old_key, old_value = self._inherited.get(layer)
-            key, value = torch.cat([old_key, key], 1), torch.cat([old_value, value], 1)
+            key = torch.cat([old_key.to(key.dtype), key], 1)
+            value = torch.cat([old_value.to(value.dtype), value], 1)
         kept = self._still_open.to(key.device)
         self.path.put(layer, key.index_select(1, kept), value.index_select(1, kept))
         dtype = value.dtype
@@ -156,12 +157,12 @@ def _attend_tile(
         states.index_select(1, tile.keys.to(states.device)).unflatten(1, (blocks, -1)).movedim(1, 0)
         for states in (key, value)
     )
-    output = weighted_values(query, key, value, tile.mask(window, groups, query), scale, softcap)
+    output = _weighted_values(query, key, value, tile.mask(window, groups, query), scale, softcap)
     output = output.reshape(blocks, heads, tile.block, -1).transpose(1, 2)
     return output.flatten(0, 1)[:count]
 
 
-def weighted_values(
+def _weighted_values(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None
 ) -> Tensor:
     if softcap is not None:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 # Raise this when a change to the engine or to tokenisation alters any answer. The tests hold each
 # version's answers.
-ENGINE_VERSION = 2
+ENGINE_VERSION = 3
 
 
 class _EngineBackend(DirectBackend):
@@ -49,10 +49,7 @@ class _EngineBackend(DirectBackend):
         return self.engine.loglikelihood(pairs, first.truncate, first.bos)
 
     def generate(self, batch: Sequence[Generate]) -> Answers[str]:
-        first, prompts = batch[0], [request.prompt for request in batch]
-        return self.engine.generate(
-            prompts, first.truncate, first.max_new_tokens, first.temperature, first.seed
-        )
+        return self.engine.generate(batch)
 
     def classify(self, batch: Sequence[Classify]) -> Answers[list[float]]:
         return self.engine.classify([request.texts for request in batch], batch[0].truncate)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 
@@ -15,16 +15,24 @@ T = TypeVar("T")
 class Budget:
     tokens: int
     logit_rows: int
-    # In the key-value cache of a batch being generated, for each of `tokens`.
-    cached_per_token: int = 16
+    # How many answers are written at once, and the room for their keys and values.
+    answers: int = 128
+    cache_bytes: int = 2**31
 
     @classmethod
-    def of(cls, device: torch.device, vocabulary: int) -> Self:
-        if device.type != "cuda":
-            return cls(tokens=512, logit_rows=max(2**24 // vocabulary, 128), cached_per_token=48)
-        free, _ = torch.cuda.mem_get_info(device)
+    def of(cls, model: Any, vocabulary: int) -> Self:
+        if model.device.type != "cuda":
+            weights = sum(weight.numel() for weight in model.parameters()) * model.dtype.itemsize
+            cache_bytes = max(cls.cache_bytes, weights // 4)
+            return cls(512, max(2**24 // vocabulary, 128), cache_bytes=cache_bytes)
+        free, _ = torch.cuda.mem_get_info(model.device)
         # About 2 MB of activations for each token, and an eighth of the room for float32 logits.
-        return cls(min(max(free >> 21, 512), 16384), max(free // 32 // vocabulary, 128))
+        tokens, logit_rows = min(max(free >> 21, 512), 16384), max(free // 32 // vocabulary, 128)
+        return cls(tokens, logit_rows, answers=min(logit_rows, 512), cache_bytes=free // 2)
+
+    @property
+    def can_shrink(self) -> bool:
+        return max(self.tokens, self.answers) > 1
 
     def attempt(self, work: Callable[[], T], divisible: bool) -> T | None:
         """Do `work`. Out of memory, halve the budget and give None, so the caller plans again."""
@@ -40,6 +48,7 @@ class Budget:
             )
         torch.cuda.empty_cache()
         self.tokens, self.logit_rows = max(self.tokens // 2, 1), max(self.logit_rows // 2, 1)
+        self.answers, self.cache_bytes = max(self.answers // 2, 1), self.cache_bytes // 2
         return None
 
     def batches(

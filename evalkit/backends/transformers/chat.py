@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
+from evalkit.backends.replies import THINKING_MARKS, opened_thinking
 from evalkit.conversation import Message
 from evalkit.errors import EvalkitError
 
@@ -37,21 +38,25 @@ class ChatTemplate:
             tokenizer.get_chat_template(),
         )
 
-    def render(self, turns: list[Message], ask: bool = False) -> str:
+    def render(self, turns: list[Message], ask: bool = False, thinking: bool = False) -> str:
+        # DeepSeek's and Granite's templates have another name for the switch.
+        switches = {"enable_thinking": thinking} | ({"thinking": True} if thinking else {})
         return self._tokenizer.apply_chat_template(
             turns,
             tokenize=False,
-            enable_thinking=False,
             chat_template=self._template,
             add_generation_prompt=ask,
+            **switches,
         )
 
     def up_to_answer(self, turns: list[Message]) -> str:
         """All that comes before the assistant's first word."""
         return self._thinking_closed(self.render(turns, ask=True) + self.join)
 
-    def to_generate_from(self, turns: list[Message]) -> str:
+    def to_generate_from(self, turns: list[Message], thinking: bool = False) -> str:
         """White space is left to the model, whose first token may begin with it."""
+        if thinking:
+            return self.render(turns, ask=True, thinking=True)
         join = self.join.rstrip(" ") if self.join.strip() else ""
         return self._thinking_closed(self.render(turns, ask=True) + join)
 
@@ -110,4 +115,5 @@ class ChatTemplate:
     @staticmethod
     def _thinking_closed(text: str) -> str:
         """Templates with no switch for thinking open the block themselves."""
-        return f"{text}\n</think>\n\n" if text.rstrip().endswith("<think>") else text
+        opening = opened_thinking(text)
+        return f"{text}\n{THINKING_MARKS[opening]}\n\n" if opening.endswith("think>") else text

@@ -10,13 +10,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from evalkit.backends.protocol import Answer, Answers, Facts, Mend
-from evalkit.backends.transformers import generation, plain, shared
+from evalkit.backends.protocol import Answer, Answers, Facts, Generate, Mend
+from evalkit.backends.transformers import plain, shared
 from evalkit.backends.transformers.budget import Budget
+from evalkit.backends.transformers.decoding import Decoder
 from evalkit.backends.transformers.families import shares_prefixes
+from evalkit.backends.transformers.generation import write_unpadded
 from evalkit.backends.transformers.kernels import tuned
+from evalkit.backends.transformers.sampling import Sampler
 from evalkit.backends.transformers.spec import HeadKind
 from evalkit.backends.transformers.tokens import Encoder, Tokens
+from evalkit.backends.transformers.transcripts import Draft, Transcriber
 from evalkit.backends.transformers.windows import stated_window, window_of
 from evalkit.conversation import Prompt
 from evalkit.errors import EvalkitError, RequestError
@@ -31,7 +35,7 @@ class Engine:
         self.encoder = Encoder(tokenizer, window_of(model.config, tokenizer), self.seq2seq)
         self.shares_prefixes = shares_prefixes(self.model)
         self._vocabulary = self.model.get_input_embeddings().weight.shape[0]
-        self.budget = Budget.of(self.model.device, self._vocabulary if head == "language" else 1)
+        self.budget = Budget.of(self.model, self._vocabulary if head == "language" else 1)
         has_own_head = hasattr(self.model, "score") or hasattr(self.model, "classifier")
         if head == "language" and has_own_head and self.model.get_output_embeddings() is None:
             raise EvalkitError("This is a reward model or a classifier, not a language model.")
@@ -88,32 +92,25 @@ class Engine:
             for done in compute(self.model, requests, self.budget):
                 yield {i: Answer(outputs, requests[i].truncated) for i, outputs in done.items()}
 
-    def generate(
-        self,
-        prompts: Sequence[Prompt],
-        truncate: bool,
-        max_new_tokens: int,
-        temperature: float,
-        seed: int,
-    ) -> Answers[str]:
-        requests = self._checked(self.encoder.prompts(prompts, max_new_tokens, truncate))
-        chat = self.encoder.chat
-        stops = sorted(self._end_tokens() | (chat.stop_tokens if chat else set()))
-        settings = generation.Sampling(max_new_tokens, temperature, seed, stops)
-
-        def answer(index: int, tokens: list[int]) -> Answer[str]:
-            finished = tokens[-1] in stops
-            words = tokens[:-1] if finished else tokens
-            text = self.tokenizer.decode(words, skip_special_tokens=True)
-            if chat and chat.stop_text and chat.stop_text in text:
-                text, finished = text.partition(chat.stop_text)[0], True
-            return Answer(text.strip(), requests[index].truncated, hit_limit=not finished)
-
+    def generate(self, requests: Sequence[Generate]) -> Answers[str]:
+        """The requests differ only in their prompts and seeds."""
+        first, chat = requests[0], self.encoder.chat
+        prompts = self._checked(self.encoder.prompts(requests))
+        drafts = [
+            Draft(index, prompt, request.prompt_seed)
+            for index, (prompt, request) in enumerate(zip(prompts, requests, strict=True))
+        ]
+        ends = self._end_tokens() | (chat.stop_tokens if chat else set())
+        end_text = chat.stop_text if chat and first.chat else ""
+        transcriber = Transcriber(self.tokenizer, first, ends, end_text, self.seq2seq)
+        sampler = Sampler(first.temperature, first.top_p)
+        if self.shares_prefixes:
+            work = Decoder(self.model, sampler, transcriber, self.budget).write(drafts)
+        else:
+            work = write_unpadded(self.model, drafts, sampler, transcriber, self.budget)
         with self._inference():
-            for done in generation.generate(
-                self.model, requests, settings, self.budget, sharing=self.shares_prefixes
-            ):
-                yield {index: answer(index, tokens) for index, tokens in done.items()}
+            for finished in work:
+                yield {draft.index: transcriber.answer(draft) for draft in finished}
 
     def _inference(self) -> Any:
         if self.head == "language":

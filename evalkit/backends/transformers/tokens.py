@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from jinja2 import TemplateError
 from numpy.typing import NDArray
 
+from evalkit.backends.protocol import Generate
 from evalkit.backends.transformers.chat import ChatTemplate
 from evalkit.conversation import Message, Prompt, messages, plain_text
-from evalkit.errors import RequestError
+from evalkit.errors import RequestError, beyond_window
 
 Ids: TypeAlias = NDArray[np.int32]
 
@@ -71,17 +72,15 @@ class Encoder:
             requests.append(self._fit(index, request, truncate))
         return requests
 
-    def prompts(self, prompts: Sequence[Prompt], room: int, truncate: bool) -> list[Tokens]:
-        """Tokens to generate from, leaving `room` for the answer."""
-        chat = self.chat
-        texts = [
-            _rendered(index, chat.to_generate_from, messages(prompt)) if chat else _as_text(prompt)
-            for index, prompt in enumerate(prompts)
-        ]
-        room = 0 if self.seq2seq else room
+    def prompts(self, requests: Sequence[Generate]) -> list[Tokens]:
+        """Tokens to generate from, leaving room for each answer."""
+        texts = [self._to_generate_from(index, request) for index, request in enumerate(requests)]
+        distinct = list(dict.fromkeys(texts))
+        encoded = (self._dress(_ids(ids), eos=self.seq2seq) for ids in self._encode(distinct))
+        contexts = dict(zip(distinct, map(Tokens, encoded), strict=True))
         return [
-            self._fit(index, Tokens(self._dress(_ids(ids), eos=self.seq2seq)), truncate, room)
-            for index, ids in enumerate(self._encode(texts))
+            self._fit(index, contexts[text], r.truncate, 0 if self.seq2seq else r.max_new_tokens)
+            for index, (text, r) in enumerate(zip(texts, requests, strict=True))
         ]
 
     def exchanges(self, pairs: Sequence[tuple[Prompt, str]], truncate: bool) -> list[Tokens]:
@@ -101,6 +100,12 @@ class Encoder:
             self._fit(index, Tokens(self._dress(_ids(ids), eos=not chat)), truncate)
             for index, ids in enumerate(self._encode(texts))
         ]
+
+    def _to_generate_from(self, index: int, request: Generate) -> str:
+        if not (request.chat and self.chat):
+            return _as_text(request.prompt)
+        render = partial(self.chat.to_generate_from, thinking=request.thinking)
+        return _rendered(index, render, messages(request.prompt))
 
     def _split(self, pairs: Sequence[tuple[Prompt, str]]) -> Iterator[tuple[str, str]]:
         """Move the boundary to where tokenizers put it: white space starts the next word."""
@@ -183,7 +188,7 @@ class Encoder:
         if not len(context):
             raise RequestError(index, "has an empty context, and the tokenizer has no BOS or EOS.")
         fed = len(context) + room + (0 if self.seq2seq else max(len(answer) - 1, 0))
-        excess = self._excess(index, fed, truncate)
+        excess = self._excess(index, fed, truncate, room)
         if not excess:
             return request
         lead = min(len(self._lead), len(context) - 1)
@@ -198,15 +203,11 @@ class Encoder:
             f"model's window of {self.window:,}. Only a context is ever cut.",
         )
 
-    def _excess(self, index: int, length: int, truncate: bool) -> int:
+    def _excess(self, index: int, length: int, truncate: bool, room: int = 0) -> int:
         if self.window is None or length <= self.window:
             return 0
         if not truncate:
-            raise RequestError(
-                index,
-                f"needs {length:,} tokens, but the model's window is {self.window:,}. Shorten it, "
-                "or cut and count such items with --truncate (truncate=True).",
-            )
+            raise beyond_window(index, length, self.window, room)
         return length - self.window
 
 

@@ -37,7 +37,7 @@ def build_tree(requests: Sequence[Tokens]) -> Tree:
     order = _sharing_order(requests)
     for index in order:
         inputs = requests[index].inputs
-        shared = _common_length(previous, inputs)
+        shared = common_length(previous, inputs)
         # A request that lies wholly on the path leaves the rest of it open for the next one.
         if shared < len(inputs):
             closed.append(path[shared:].copy())
@@ -73,7 +73,7 @@ def _sharing_order(requests: Sequence[Tokens]) -> list[int]:
     return sorted(range(len(requests)), key=keys.__getitem__)
 
 
-def _common_length(a: Ids, b: Ids) -> int:
+def common_length(a: Ids, b: Ids) -> int:
     length = min(len(a), len(b))
     differences = (a[:length] != b[:length]).nonzero()[0]
     return int(differences[0]) if len(differences) else length

@@ -32,9 +32,19 @@ class Step(NamedTuple):
     outputs: Tensor
 
 
-def walk(model: Any, tree: Tree, budget: Budget, forward: Forward) -> Iterator[Step]:
+def walk(
+    model: Any,
+    tree: Tree,
+    budget: Budget,
+    forward: Forward,
+    known: Path | None = None,
+    recovers: bool = True,
+) -> Iterator[Step]:
+    """`known` holds the tree's first nodes. Unless it `recovers`, running out of memory raises."""
+    path = known or Path()
+    start = len(path.nodes)
     can_split = model.device.type == "cpu" and torch.get_num_threads() % 2 == 0
-    lanes = 2 if can_split and len(tree) >= _WORTH_TWO_LANES else 1
+    lanes = 2 if can_split and len(tree) - start >= _WORTH_TWO_LANES else 1
     read_nodes = np.unique(tree.read_node)
     lane = threading.local()
 
@@ -65,12 +75,12 @@ def walk(model: Any, tree: Tree, budget: Budget, forward: Forward) -> Iterator[S
             yield (pack := Pack(tree, start, stop, path, model.device))
             start, path = stop, pack.path
 
-    start, path = 0, Path()
     with installed(model), _last_mlp_only_where_read(model, lane):
         while start < len(tree):
             with _started(run, packs(start, path), lanes) as started:
                 for pack, result in started:
-                    if not (step := budget.attempt(result, divisible=pack.stop - start > 1)):
+                    step = budget.attempt(result, pack.stop - start > 1) if recovers else result()
+                    if not step:
                         break
                     start, path = pack.stop, pack.path
                     yield step

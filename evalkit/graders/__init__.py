@@ -1,0 +1,1 @@
+"""Ways to mark a generated answer."""

@@ -1,0 +1,119 @@
+"""Answers in LaTeX, compared by math-verify in a process of its own.
+
+sympy can work on one comparison for ever. math-verify's own timeout is an alarm signal, which
+fails off the main thread and cancels pytest-timeout's, so the process gets a deadline instead.
+"""
+
+import atexit
+import json
+import re
+import subprocess
+import sys
+import threading
+from functools import lru_cache
+from pathlib import Path
+
+from evalkit.data.problem import Problem
+from evalkit.errors import ChildError
+from evalkit.graders.base import Mark, Matching
+from evalkit.graders.marked import last_box, stated
+
+DEADLINE_SECONDS = 10.0
+_FORMULA = re.compile(r"(?<!\\)\$+(.+?)(?<!\\)\$+|\\\((.+?)\\\)|\\\[(.+?)\\\]")
+_INTEGER = re.compile(r"-?[0-9]{1,300}")
+_TIMED_OUT = "took too long to compare, and count as wrong"
+
+
+class Maths(Matching):
+    name = "math"
+    needs = "mathematics"
+
+    def read(self, text: str, problem: Problem) -> str | None:
+        if box := last_box(text):
+            return box
+        if line := next(stated(text), None):
+            return _formula(re.split(r"(?<=\.)\s+(?=[A-Z])", line)[0])
+        is_bare = "\n" not in text.strip() and not re.search(r"[a-z]{2,} [a-z]{2,} [a-z]", text)
+        return _formula(text) if is_bare else None
+
+    def read_gold(self, text: str, problem: Problem) -> str | None:
+        gold = last_box(text) or text.rpartition("####")[2].strip()
+        whole = _FORMULA.fullmatch(gold)
+        return _formula(gold) if whole else gold
+
+    def same(self, gold: str, reading: str) -> bool:
+        return bool(are_equal(gold, reading))
+
+    def mark(self, text: str, problem: Problem) -> Mark:
+        mark = super().mark(text, problem)
+        if mark.reading is not None and not mark.value:
+            verdicts = [are_equal(gold, mark.reading) for gold in self.golds(problem)]
+            return mark._replace(caveat=_TIMED_OUT) if None in verdicts else mark
+        return mark
+
+
+def _formula(line: str) -> str | None:
+    """Several formulas, as in "$1$ and $2$", are a list."""
+    formulas = ["".join(groups).strip() for groups in _FORMULA.findall(line)]
+    return ", ".join(formulas) or line.strip().rstrip(".").strip("*$ ") or None
+
+
+@lru_cache(maxsize=2**16)
+def are_equal(gold: str, reading: str) -> bool | None:
+    """None if it could not be told in time."""
+    if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(reading):
+        return int(gold) == int(reading)
+    return _spelling(gold) == _spelling(reading) or VERIFIER.ask(gold, reading)
+
+
+def _spelling(latex: str) -> str:
+    return " ".join(re.sub(r"\\text\{([^{}]*)\}", r"\1", latex).split())
+
+
+class _Verifier:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+        self._lock = threading.Lock()
+        atexit.register(self.stop)
+
+    def ask(self, gold: str, reading: str) -> bool | None:
+        with self._lock:
+            process = self._process = self._process or _started()
+            assert process.stdin and process.stdout
+            deadline = threading.Timer(DEADLINE_SECONDS, process.kill)
+            verdict = ""
+            try:
+                deadline.start()
+                print(json.dumps([gold, reading]), file=process.stdin, flush=True)
+                verdict = process.stdout.readline()
+            finally:
+                deadline.cancel()
+                # Also after an interrupt, or the next question would get this one's verdict.
+                if not verdict:
+                    self.stop()
+            return json.loads(verdict) if verdict else None
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.communicate()
+
+
+def _started() -> subprocess.Popen[str]:
+    process = subprocess.Popen(
+        # With -P, this folder's `numbers` does not hide Python's.
+        [sys.executable, "-P", str(Path(__file__).with_name("maths_worker.py"))],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+    assert process.stdout
+    if (greeting := process.stdout.readline()) != "ready\n":
+        process.kill()
+        raise ChildError("math-verify did not start.", greeting + process.communicate()[0])
+    return process
+
+
+VERIFIER = _Verifier()
