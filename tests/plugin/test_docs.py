@@ -46,6 +46,7 @@ def examples(pytester, checkpoint, ruined, tmp_path, monkeypatch):
     )
     Path("data").mkdir()
     Path("data/exam.csv").write_text("question,A,B,answer\nOne?,x,y,A\nTwo?,x,y,B\n")
+    Path("data/sums.csv").write_text("prompt,answer\n1 + 1?,2\n")
     shutil.copytree(ROOT / "tests/stored/v1", "runs/7")
     return pytester
 
@@ -71,6 +72,7 @@ def test_python(examples, code):
         "--data-dir=hub",
         "--limit=4",
         "--measure",
+        "--max-new-tokens=8",
     ]
     result = examples.runpytest("test_example.py", *options)
     outcomes = result.parseoutcomes()
