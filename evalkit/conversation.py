@@ -49,6 +49,11 @@ def plain_text(prompt: Prompt) -> str:
     return "\n\n".join(f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns)
 
 
+def as_text(prompt: Prompt) -> str:
+    """For a model to continue, with no chat template."""
+    return prompt if isinstance(prompt, str) else f"{plain_text(prompt)}\n\n"
+
+
 def _is_message(turn: object) -> bool:
     return isinstance(turn, Mapping) and all(
         isinstance(turn.get(key), str) for key in ("role", "content")

@@ -1,9 +1,18 @@
 """Users' text, made fit for one line of a report."""
 
+import re
+
+_PASSWORD = re.compile(r"(https?://)[^/?#\s]*@", re.IGNORECASE)
+
+
+def without_password(text: str) -> str:
+    """That of any URL in it."""
+    return _PASSWORD.sub(r"\1", text)
+
 
 def printable(text: str) -> str:
     """One line, with nothing that a terminal or a CI log would obey."""
-    line = " ".join(text.split())
+    line = without_password(" ".join(text.split()))
     if not line.isprintable():
         line = "".join(filter(str.isprintable, line)).strip()
     # These begin GitHub's and Azure's commands.

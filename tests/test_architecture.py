@@ -61,8 +61,9 @@ def test_data_flows_one_way():
     [
         ("pytest", ("plugin",)),
         ("torch", ("backends.transformers", "train")),
+        ("openai", ("backends.served.client",)),
         ("ray", ("backends.replicas",)),
-        ("evalkit.api.context", ("api", "plugin.recorder")),
+        ("evalkit.api.context", ("api", "plugin.recorder", "plugin.fixtures")),
     ],
 )
 def test_who_may_import(name, homes):

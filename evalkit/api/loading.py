@@ -22,17 +22,18 @@ def load_model(
     dtype: str | Dtype | None = None,
     cache: bool = True,
     *,
-    tokenizer: Tokenizer | None = None,
+    tokenizer: Tokenizer | PathLike | None = None,
     trust_remote_code: bool = False,
     replicas: int = 0,
     name: str | None = None,
     version: str | None = None,
+    revision: str | None = None,
 ) -> Model:
-    """Load a Hub id, a checkpoint folder or a PEFT adapter, or wrap a model already in memory.
+    """Load a Hub id, a checkpoint or adapter folder or a server's URL, or wrap a model in memory.
 
     That can be any object with `loglikelihood(pairs)` or `generate(prompts, **settings)`.
     """
-    how = Loading(device, dtype, tokenizer, trust_remote_code, replicas, name, version)
+    how = Loading(device, dtype, tokenizer, trust_remote_code, replicas, name, version, revision)
     return open_model(source, current().settings.given(cache=cache), how)
 
 
@@ -51,7 +52,9 @@ def load_reward_model(
     tokenizer: Tokenizer | None = None,
     trust_remote_code: bool = False,
     replicas: int = 0,
+    name: str | None = None,
     version: str | None = None,
+    revision: str | None = None,
 ) -> RewardModel:
     """Load a Hub id, a folder, an adapter, a model in memory or a Python function.
 
@@ -62,7 +65,7 @@ def load_reward_model(
         source,
         current().settings.given(truncate=truncate, cache=cache),
         Reading(kind, reference, template, attributes, weights),
-        Loading(device, dtype, tokenizer, trust_remote_code, replicas, version=version),
+        Loading(device, dtype, tokenizer, trust_remote_code, replicas, name, version, revision),
     )
 
 

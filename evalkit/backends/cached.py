@@ -40,6 +40,7 @@ class Cached(Wrapper):
         keys = [xxhash.xxh3_128_digest(self._key + request.key) for request in requests]
         known = self._store.get(keys)
         if known:
+            self.inner.check_unchanged()
             yield {at: Answer(*known[key]) for at, key in enumerate(keys) if key in known}
         if missing := [at for at, key in enumerate(keys) if key not in known]:
             work = renumbered(self.inner.answer([requests[at] for at in missing]), missing)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from evalkit.backends.protocol import (
@@ -13,6 +14,7 @@ from evalkit.backends.protocol import (
     Loglikelihood,
     Mend,
     Request,
+    RequestType,
     V,
     as_samples,
     renumbered,
@@ -33,7 +35,7 @@ class Model(Identified):
 
     @property
     def info(self) -> ModelInfo:
-        return self.backend.info
+        return replace(self.backend.info, template=self.facts.template)
 
     @property
     def is_steady(self) -> bool:
@@ -42,6 +44,10 @@ class Model(Identified):
     def was_mended(self, use: Mend | None, truncate: bool) -> bool:
         """Whether a result of format version 1 was scored otherwise, in this use."""
         return use in self.facts.mends or (truncate and "window" in self.facts.mends)
+
+    def check_can(self, job: RequestType, label: str) -> None:
+        if job not in self.backend.jobs:
+            raise EvalkitError(f"Cannot run {label}: {self.backend.why_not(job)}")
 
     def uses_chat(self, asked: bool | None) -> bool:
         """Unless the caller says, whenever it has a template."""
@@ -94,9 +100,8 @@ class Model(Identified):
         fresh: bool = False,
     ) -> list[Answer[V]]:
         """One answer a request. `label` is for progress, `names` for errors; `fresh` recomputes."""
-        if lacking := {type(request) for request in requests} - self.backend.jobs:
-            job = lacking.pop().job
-            raise EvalkitError(f"{self.info.name} has no {job}() method, which {label} needs.")
+        for job in {type(request) for request in requests}:
+            self.check_can(job, label)
         backend = self.backend.uncached if fresh else self.backend
         # Equal requests are computed once, so equal choices tie exactly.
         distinct = list({request.key: at for at, request in enumerate(requests)}.values())

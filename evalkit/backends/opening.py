@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, TypeAlias
 
-from evalkit.backends.cached import cached
+from evalkit.backends.cached import Cached, cached
 from evalkit.backends.model import Model
 from evalkit.backends.objects import Generates, ObjectBackend, Scores
 from evalkit.backends.protocol import Backend, Wrapper
 from evalkit.backends.replicas import Replicas
+from evalkit.backends.served.address import Address, is_url, with_settings
+from evalkit.backends.store import Store
 from evalkit.backends.transformers.backend import CheckpointBackend, LiveBackend, replica_of
 from evalkit.backends.transformers.spec import HeadKind, Spec
 from evalkit.errors import EvalkitError
@@ -43,12 +45,16 @@ ModelSource: TypeAlias = PathLike | Model | Pretrained | Scores | Generates
 class Loading:
     device: str | int | Device | None = None
     dtype: str | Dtype | None = None
-    tokenizer: Tokenizer | None = None
+    tokenizer: Tokenizer | PathLike | None = None
     trust_remote_code: bool = False
     replicas: int = 0
-    # For a user's own object.
+    # For a user's own object, or a server's model.
     name: str | None = None
     version: str | None = None
+    # For a server.
+    revision: str | None = None
+    # Whether it is used for one run only, which can then reuse any of its answers.
+    is_for_one_run: bool = False
 
 
 def open_model(
@@ -72,15 +78,34 @@ def _opened(
             case CheckpointBackend(spec=own):
                 source = own.checkpoint.source
                 how = replace(how, device=how.device or own.device, dtype=how.dtype or own.dtype)
-            case ObjectBackend() if head == "language":
+            case inner if head == "language" and not isinstance(inner, LiveBackend):
                 return source
             case _:
                 raise EvalkitError("Pass the model itself, not evalkit's wrapper.")
+    if is_url(source):
+        return _from_server(source, settings, how, head)
+    if how.revision:
+        raise EvalkitError("revision= is for a server. For the Hub, write org/name@revision.")
     if isinstance(source, str | os.PathLike):
         backend = _from_checkpoint(os.fspath(source), settings, how, head, policy)
     else:
         backend = _from_memory(source, how, head, policy)
     return Model(cached(backend, on_disk=settings.cache), settings.uncaptured)
+
+
+def _from_server(url: str, settings: Settings, how: Loading, head: HeadKind) -> Model:
+    from evalkit.backends.served.backend import ServedBackend
+
+    if how.device or how.dtype or how.replicas or how.version:
+        raise EvalkitError("A served model takes no device=, dtype=, replicas= or version=.")
+    address = Address.parse(with_settings(url, name=how.name, revision=how.revision))
+    served = ServedBackend(address, head, how.tokenizer)
+    backend = cached(served, on_disk=settings.cache)
+    if how.is_for_one_run and backend is served:
+        backend = Cached(served, served.identity, Store(None))
+    model = Model(backend, settings.uncaptured)
+    served.check_revision(model.facts)
+    return model
 
 
 def _from_checkpoint(

@@ -52,6 +52,10 @@ class Facts(NamedTuple):
     labels: list[str]
     window: int | None = None
     mends: Sequence[Mend] = ()
+    # A hash of what its chat template writes.
+    template: str = ""
+    # A server's numbers for a fixed text.
+    canary: Sequence[float] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +236,14 @@ class Backend(Identified):
     def uncached(self) -> Backend:
         return self
 
+    def why_not(self, job: RequestType) -> str:
+        """Of a type of request that is not among its `jobs`."""
+        return f"{self.info.name} has no {job.job}() method."
+
+    def check_unchanged(self) -> None:
+        """Raise if what it answered earlier may no longer hold."""
+        return
+
     @abstractmethod
     def answer(self, requests: Sequence[Request[V]]) -> Answers[V]:
         """A request that cannot be answered raises `RequestError`."""
@@ -306,3 +318,6 @@ class Wrapper(Backend):
     @property
     def cache_key(self) -> str | None:
         return self.inner.cache_key
+
+    def why_not(self, job: RequestType) -> str:
+        return self.inner.why_not(job)

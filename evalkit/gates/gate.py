@@ -65,11 +65,16 @@ def _limits(
 
 
 def _precision_change(score: Score, baseline: Score) -> str | None:
-    models = score.result.setup.model, baseline.result.setup.model
-    now, then = (model.precision if model else "" for model in models)
-    if now and then and now != then:
-        return f"The baseline ran in {then}, and this run in {now}."
-    return None
+    """How the two were run otherwise: the precision, the device or engine, and the template."""
+    now, then = score.result.setup.model, baseline.result.setup.model
+    if not (now and then):
+        return None
+    changes = []
+    if now.precision and then.precision and now.precision != then.precision:
+        changes.append(f"The baseline ran in {then.precision}, and this run in {now.precision}.")
+    if now.template and then.template and now.template != then.template:
+        changes.append("The chat template writes a prompt otherwise than the baseline's did.")
+    return " ".join(changes) or None
 
 
 def _status(holds: bool | None) -> Status:

@@ -87,7 +87,9 @@ class Thresholds:
         )
 
     def _for_model(self, setup: Setup, model: str | None) -> list[_Ranked]:
-        names = [setup.model_name] if setup.model else []
+        names = (
+            list(filter(None, [setup.model.name, setup.model.served_name])) if setup.model else []
+        )
         if model and setup.kind.subject == MODEL and not (setup.model and setup.model.dtype):
             names.append(model)
         roots = self.names.roots if self.names else []

@@ -25,7 +25,7 @@ class Verdict:
     comparison: Comparison | None = None
     # The source text of a plain assert.
     assertion: str | None = None
-    # How the baseline's dtype or device differs, which is allowed.
+    # How the baseline's dtype, engine or template differs, which is allowed.
     precision_change: str | None = None
     # The first line says what happened.
     explanation: list[str] = field(default_factory=list)

@@ -2,21 +2,20 @@
 
 import json
 import math
-import re
 from collections.abc import Sequence
 
 from evalkit.backends.model import Model
-from evalkit.backends.protocol import Generate, Loglikelihood
+from evalkit.backends.protocol import Loglikelihood
 from evalkit.conversation import Prompt, messages
 from evalkit.data.problem import Problem
 from evalkit.errors import EvalkitError
 from evalkit.graders.base import GRADERS_VERSION, UNREADABLE, Grader, Mark
-from evalkit.identity.fingerprint import combined
+from evalkit.graders.verdicts import written_verdicts
+from evalkit.identity.fingerprint import combined, of_model
 from evalkit.prompts.wording import RowTemplate
 
 _AGREES = "The response gives the same answer as the reference. Its wording does not matter."
 _VERDICTS = ("Yes", "No")
-_WORD = re.compile(r"\W*(?:verdict\W*)?(yes|no)\b(?! or\b)", re.IGNORECASE)
 # Under this, the verdict is a choice between two things that the judge would not have said.
 _LEAST_PROBABILITY = 0.05
 _RELUCTANT = "got a verdict from a judge that would rather have said neither Yes nor No"
@@ -36,7 +35,7 @@ class Judge(Grader):
     @property
     def fingerprint(self) -> str:
         rubric = self._rubric.text if self._rubric else None
-        return combined([self._model.info.digest], rubric, self._scores, GRADERS_VERSION)
+        return combined([of_model(self._model.info)], rubric, self._scores, GRADERS_VERSION)
 
     def check(self, problem: Problem) -> None:
         self._criteria(problem)
@@ -60,19 +59,8 @@ class Judge(Grader):
         return marks
 
     def _written(self, shown: Sequence[Prompt], names: list[str]) -> list[Mark]:
-        marks = []
-        answers = self._model.ask([Generate(turns) for turns in shown], "judging", names)
-        for name, answer in zip(names, answers, strict=True):
-            lines = answer.value.splitlines() or [""]
-            words = {
-                word[1].lower() for line in (lines[0], lines[-1]) if (word := _WORD.match(line))
-            }
-            if len(words) != 1:
-                raise EvalkitError(
-                    f"{name}: the judge {self._model.info.name} said neither Yes nor No."
-                )
-            marks.append(_mark(words == {"yes"}))
-        return marks
+        verdicts = written_verdicts(self._model, shown, names, _VERDICTS)
+        return [_mark(verdict == _VERDICTS[0]) for verdict in verdicts]
 
     def _criteria(self, problem: Problem) -> str:
         general = self._rubric.fill(problem, prompt=problem.text) if self._rubric else ""

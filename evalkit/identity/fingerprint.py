@@ -33,7 +33,7 @@ from uuid import uuid4
 import numpy as np
 
 from evalkit.digest import digest
-from evalkit.identity.models import Identified
+from evalkit.identity.models import Identified, ModelInfo
 from evalkit.identity.source import Code
 
 _UNVERIFIED = " unverified: "
@@ -53,6 +53,14 @@ def fingerprint(*values: object, version: object = None) -> str:
     except RecursionError:
         described = walk.unseen(values[0], "data that refers to itself")
     return _marked(digest(described), walk.reasons)
+
+
+def of_model(model: ModelInfo) -> str:
+    """For a model that judges another, and so must be the same in two runs that compare."""
+    if model.is_pinned:
+        return model.digest
+    reason = "weights that a server does not name (#revision=NAME in its URL names them)"
+    return _marked(digest(model.digest, _THIS_PROCESS), [reason])
 
 
 def combined(fingerprints: list[str], *settings: object) -> str:
@@ -102,7 +110,7 @@ class _Walk:
             case logging.Logger():
                 return "a logger"
             case Identified():
-                hashed = value.info.digest
+                hashed = of_model(value.info)
                 self.reasons.update(filter(None, [unverified(hashed)]))
                 return hashed
         if isinstance(value, _SHOWN_BY_REPR):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from evalkit.backends.served.address import is_url
 from evalkit.errors import ChildError
 from evalkit.plugin.options import RECORD_BASELINE, Options
 from evalkit.text import printable
@@ -21,6 +22,8 @@ def is_checkpoint(baseline: str) -> bool:
     from evalkit.backends.transformers.checkpoint import holds_model
 
     path = Path(baseline)
+    if is_url(baseline):
+        return True
     if path.is_dir():
         return holds_model(path)
     return not path.is_file() and path.suffix != ".json"
@@ -32,7 +35,10 @@ def baseline_options(options: Options, report: str) -> Options:
 
     checkpoint = options.baseline or ""
     options = replace(options, baseline=None, early_stop=False, measure=True, report=report)
-    if options.reward_model and (not options.model or Checkpoint.find(checkpoint).has_reward_head):
+    if options.reward_model and (
+        not options.model
+        or (not is_url(checkpoint) and Checkpoint.find(checkpoint).has_reward_head)
+    ):
         return replace(options, reward_model=checkpoint)
     return replace(options, model=checkpoint)
 

@@ -6,12 +6,15 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 import evalkit
+from evalkit.api.context import current
+from evalkit.backends.served.address import is_url
 from evalkit.errors import EvalkitError
 from evalkit.plugin.options import Options
 from evalkit.plugin.recorder import RECORDER
@@ -19,6 +22,7 @@ from evalkit.plugin.session import SESSION, Session, uses_fixture
 
 if TYPE_CHECKING:
     from evalkit.backends.model import Model
+    from evalkit.backends.opening import Loading
     from evalkit.plugin.gating import Gate
     from evalkit.prompts import Renderer
     from evalkit.rewards.base import RewardModel
@@ -49,18 +53,13 @@ def evalkit_options(pytestconfig: pytest.Config) -> Options:
 @pytest.fixture(scope="session")
 def model(request: pytest.FixtureRequest, _evalkit_model: None) -> Model:
     """The model named by --model, loaded once a run."""
+    from evalkit.backends.opening import open_model
     from evalkit.runs.encoding import model_json
 
     with _or_stop(request) as session:
-        options = session.options
-        _share_the_cores()
-        loaded = evalkit.load_model(
-            session.needed("model"),
-            options.device,
-            options.dtype,
-            trust_remote_code=options.trust_remote_code,
-            replicas=options.replicas,
-        )
+        source = session.needed("model")
+        loaded = open_model(source, current().settings, _loading(source, session.options))
+        _check_can_score(loaded, request.session.items)
     # A cached run would otherwise spend a quarter of its time in the garbage collector, tracing
     # the objects that imports made.
     gc.freeze()
@@ -71,28 +70,26 @@ def model(request: pytest.FixtureRequest, _evalkit_model: None) -> Model:
 @pytest.fixture(scope="session")
 def reward_model(request: pytest.FixtureRequest, _evalkit_reward_model: None) -> RewardModel:
     """The reward model named by --reward-model, loaded once a run."""
+    from evalkit.rewards.loading import Reading, open_reward_model
+
     with _or_stop(request) as session:
-        options = session.options
+        options, source = session.options, session.needed("reward_model")
         attributes = [entry.partition("=") for entry in options.reward_attributes]
         try:
             weights = {name: float(weight) for name, given, weight in attributes if given}
         except ValueError as error:
             raise EvalkitError(f"--reward-attributes takes name=number: {error}.") from error
-        _share_the_cores()
-        return evalkit.load_reward_model(
-            session.needed("reward_model"),
+        reading = Reading(
             options.reward_kind,
-            options.device,
-            options.dtype,
-            reference=options.reward_reference,
-            template=options.reward_template,
-            attributes=[name for name, _, _ in attributes] or None,
-            weights=weights or None,
-            trust_remote_code=options.trust_remote_code,
-            # The replicas' cards go to the model being judged, if there is one.
-            replicas=0 if options.model else options.replicas,
-            version=options.reward_version,
+            options.reward_reference,
+            options.reward_template,
+            [name for name, _, _ in attributes] or None,
+            weights or None,
         )
+        how = replace(_loading(source, options), version=options.reward_version)
+        # The replicas' cards go to the model being judged, if there is one.
+        how = replace(how, replicas=0) if options.model else how
+        return open_reward_model(source, current().settings, reading, how)
 
 
 @pytest.fixture
@@ -186,11 +183,28 @@ def _cases(options: Options) -> list[tuple[str, ...]]:
     ]
 
 
-def _share_the_cores() -> None:
-    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
-        from evalkit.backends.transformers.spec import share_the_cores
+def _loading(source: str, options: Options) -> Loading:
+    """With a server, the options for a checkpoint are left to the baseline or the judge."""
+    from evalkit.backends.opening import Loading
+    from evalkit.backends.transformers.spec import share_the_cores
 
+    if is_url(source):
+        return Loading(is_for_one_run=True)
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
         share_the_cores(int(workers))
+    return Loading(options.device, options.dtype, None, options.trust_remote_code, options.replicas)
+
+
+def _check_can_score(model: Model, tests: list[pytest.Item]) -> None:
+    """So that a server that cannot says so before any test has run."""
+    from evalkit.backends.protocol import Loglikelihood
+    from evalkit.data.problem import REASONING
+
+    for test in tests:
+        given = test.callspec.params if hasattr(test, "callspec") else {}
+        is_scored = given.get("renderer") not in (None, "", REASONING.name)
+        if is_scored and uses_fixture(test, "model") and uses_fixture(test, "renderer"):
+            model.check_can(Loglikelihood, test.name)
 
 
 @contextmanager

@@ -2,10 +2,13 @@
 
 import argparse
 import re
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, Self
 
 import pytest
+
+from evalkit.backends.served.address import is_url, with_settings
+from evalkit.text import without_password
 
 # Set by evalkit itself, on the pass that scores a baseline checkpoint.
 RECORD_BASELINE = "--evalkit-record-baseline"
@@ -15,9 +18,11 @@ def _option(default: Any, help: str, path: bool = False, least: float | None = N
     return field(default=default, metadata={"help": help, "path": path, "least": least})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Options:
-    model: str | None = _option(None, "Hub id, checkpoint folder or PEFT adapter folder", True)
+    model: str | None = _option(None, "Hub id, checkpoint or adapter folder, or server URL", True)
+    served_name: str | None = _option(None, "which of the server's models, if it has several")
+    served_revision: str | None = _option(None, "names the server's weights, for the cache")
     benchmarks: tuple[str, ...] = _option((), "names, 'all', files or Hub ids, by commas", True)
     prompts: tuple[str, ...] = _option((), "prompt names or Jinja files, by commas", True)
     limit: int | None = _option(None, "a seeded sample of N items over all categories", least=1)
@@ -53,7 +58,22 @@ class Options:
     @classmethod
     def of(cls, config: pytest.Config) -> Self:
         values = {option.name: _value(config, option) for option in fields(cls)}
-        return cls(**{name: value for name, value in values.items() if value is not None})
+        options = cls(**{name: value for name, value in values.items() if value is not None})
+        return options._with_served_settings()
+
+    def __repr__(self) -> str:
+        """A traceback shows it."""
+        return without_password(f"Options({vars(self)})")
+
+    def _with_served_settings(self) -> Self:
+        """They go into the URL, and so to no other model, such as the baseline."""
+        if not (self.served_name or self.served_revision):
+            return self
+        for name in ("model", "reward_model"):
+            if is_url(url := getattr(self, name)):
+                named = with_settings(url, name=self.served_name, revision=self.served_revision)
+                return replace(self, **{name: named})  # type: ignore[arg-type]
+        raise pytest.UsageError("--served-name and --served-revision need a --model that is a URL.")
 
 
 def flag(option: Field[Any]) -> str:

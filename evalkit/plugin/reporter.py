@@ -97,7 +97,7 @@ class Reporter:
             narrowed=self._is_narrowed(),
             measuring=self._session.options.measure,
         )
-        name = self._session.options.baseline
+        name = self._session.name_of("baseline")
         was_compared = any(verdict.comparison is not None for verdict in verdicts)
         if name and was_compared and (baseline := self._session.baseline):
             model = baseline.model.digest if baseline.model else ""

@@ -17,6 +17,7 @@ from evalkit.plugin.earlier_report import make_way
 from evalkit.plugin.findings import Findings
 from evalkit.plugin.options import RECORD_BASELINE, Options, was_typed
 from evalkit.settings import find_upwards
+from evalkit.text import without_password
 
 if TYPE_CHECKING:
     from evalkit.gates.keeper import Keeper
@@ -89,8 +90,8 @@ class Session:
         options, baseline = self.options, self.baseline
         keeper = Keeper(
             self.thresholds(file),
-            model=options.model,
-            reward_model=options.reward_model,
+            model=self.name_of("model"),
+            reward_model=self.name_of("reward_model"),
             measuring=options.measure,
         )
         if self.records_baseline:
@@ -103,7 +104,7 @@ class Session:
         own_gates = sum(v.test == test.nodeid and v.by == "gate" for v in baseline.verdicts)
         swapped = (
             "model"
-            if baseline.model and baseline.model.name == options.baseline
+            if baseline.model and baseline.model.name == self.name_of("baseline")
             else "reward_model"
         )
         sees_it = uses_fixture(test, swapped) or "evalkit_options" in getattr(
@@ -113,8 +114,13 @@ class Session:
             keeper,
             baseline=baseline.as_baseline if sees_it else None,
             gates=max(self._gating_tests, 1) * max(own_gates, 1),
-            checkpoint=options.baseline,
+            checkpoint=self.name_of("baseline"),
         )
+
+    def name_of(self, option: str) -> str | None:
+        """A model's option, as results may store it."""
+        source = getattr(self.options, option)
+        return without_password(source) if source else None
 
     def make_way(self) -> None:
         """For this run's report, if it writes one."""

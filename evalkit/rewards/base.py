@@ -14,7 +14,7 @@ from evalkit.backends.protocol import Mend
 from evalkit.conversation import Prompt, checked_all
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError
-from evalkit.identity.fingerprint import combined
+from evalkit.identity.fingerprint import combined, of_model
 from evalkit.identity.models import Identified, ModelInfo
 from evalkit.stats.intervals import Values
 
@@ -72,7 +72,7 @@ class RewardModel(Identified):
         former = [info.v1_digest or info.digest for info in infos]
         return replace(
             infos[0],
-            digest=combined([info.digest for info in infos], self.kind, self._settings),
+            digest=combined(list(map(of_model, infos)), self.kind, self._settings),
             v1_digest=digest(self.kind, self._settings, former),
         )
 

@@ -11,6 +11,7 @@ from evalkit.backends.model import Model
 from evalkit.backends.protocol import Loglikelihood
 from evalkit.conversation import messages, plain_text
 from evalkit.errors import EvalkitError, first_line, unknown
+from evalkit.graders.verdicts import written_verdicts
 from evalkit.prompts import compile_template
 from evalkit.rewards.base import Flags, Judgement, Pair, RewardModel
 from evalkit.stats.intervals import Values
@@ -39,7 +40,7 @@ class Pairwise(RewardModel):
 
 
 class LetterJudge(Pairwise):
-    """A language model whose next token, A or B, is the verdict."""
+    """A language model whose next token, A or B, is the verdict. If it cannot score, it writes."""
 
     use = "letter"
 
@@ -56,10 +57,16 @@ class LetterJudge(Pairwise):
         probe = self._text(Pair("<prompt>", "<first>", "<second>", ""))
         if not all(part in probe for part in ("<prompt>", "<first>", "<second>")):
             raise EvalkitError("A judge template must show {{ prompt }}, {{ a }} and {{ b }}.")
-        super().__init__([model], [probe, self._bos], truncate)
+        self._scores = Loglikelihood in model.backend.jobs
+        written = [] if self._scores else ["written"]
+        super().__init__([model], [probe, self._bos, *written], truncate)
 
     def first_wins(self, pairs: Sequence[Pair], fresh: bool) -> tuple[Values, Flags]:
         shown = [messages(self._text(pair)) for pair in pairs]
+        if not self._scores:
+            names = [pair.name for pair in pairs]
+            letters = written_verdicts(self._models[0], shown, names, ("A", "B"), fresh)
+            return np.equal(letters, "A").astype(float), np.zeros(len(pairs), bool)
         requests = [
             Loglikelihood(turns, letter, truncate=self._truncate, bos=self._bos)
             for turns in shown

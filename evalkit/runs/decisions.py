@@ -90,7 +90,7 @@ def check_fit(run: Run) -> None:
 def check_first(run: Run) -> None:
     """Raise unless the run may start a new baseline. What it was compared with still counts."""
     compared_with = (run.baseline or {}).get("model")
-    if not run.model or run.model.digest != compared_with:
+    if not run.model or run.model.digest != compared_with or not run.model.is_pinned:
         _check_no_large_drop(steps_of(run))
 
 
@@ -158,9 +158,9 @@ def _is_repeat(new: Result, old: Result, is_own: bool) -> bool:
     was_so_in_v1 = former is not None and new.setup.v1_fingerprints.get("model") == former.digest
     if not (_is_same_model(model, former) or was_so_in_v1 or (is_own and not model)):
         return False
-    if model and model.dtype:
+    if model and model.dtype and not model.served_name:
         return True
-    # The user's code can depend on more than its fingerprint shows.
+    # A server, or the user's code, can depend on more than its fingerprint shows.
     steps = [Step(score, 0) for score in new.scores if BEFORE + score.metric.name in new.scored]
     return not any(step.gains(BEFORE)[0].by_item.any() for step in steps)
 

@@ -20,7 +20,7 @@ from evalkit.results.score import Score
 from evalkit.results.setup import Setup
 from evalkit.stats.repeats import best_of
 from evalkit.tasks.kinds import MAJORITY, answers_kind, pass_at
-from evalkit.tasks.measurement import WITHHELD, Measurement
+from evalkit.tasks.measurement import WITHHELD, Measurement, counted
 from evalkit.tasks.writers import Writer
 from evalkit.text import excerpt
 
@@ -99,6 +99,8 @@ class Answering(Measurement[Problem]):
         notes += [f"{count:,} of {total:,} answers {what}" for what, count in caveats.items()]
         if self._writer.thinks and not scored.has_thinking.any():
             notes.append("thinking was asked for, and no answer shows any")
+        if self._writer.thinks is False:
+            notes += counted(scored, "has_thinking", "had thinking, though it was switched off")
         return notes + self.near_chance(scored)
 
     def _outcome(self, problem: Problem, answers: list[Answer[str]], marks: list[Mark]) -> Outcome:

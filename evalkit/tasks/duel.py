@@ -10,6 +10,7 @@ from evalkit.data.dataset import Dataset
 from evalkit.data.exchanges import Exchange
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError
+from evalkit.identity.fingerprint import of_model
 from evalkit.results.outcomes import Conclusion, Outcome
 from evalkit.results.result import Result
 from evalkit.results.score import Score
@@ -73,7 +74,7 @@ class Duel(Measurement[Exchange]):
         opponents = {"judge": judge.info}
         if not other_is_gold:
             opponents["gold"] = other.info
-        self._shared = {part: info.digest for part, info in opponents.items()}
+        self._shared = {part: of_model(info) for part, info in opponents.items()}
         self._shared["prompt"] = digest(own.decoding or other.decoding, *(own.form or other.form))
         setup = Setup(
             DUEL,

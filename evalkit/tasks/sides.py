@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeGuard, cast
 from evalkit.backends.model import Model
 from evalkit.backends.opening import ModelSource, open_model
 from evalkit.backends.protocol import Answer, Generate
+from evalkit.backends.served.address import is_url
 from evalkit.conversation import Prompt, with_system
 from evalkit.data.dataset import Dataset
 from evalkit.data.exchanges import Exchange, ExchangeSource, read_exchanges
@@ -92,8 +93,9 @@ def read_prompts(
 ) -> Dataset[Exchange]:
     """What to ask: `prompts` if they are given, and else the references' own."""
     if prompts is None:
-        # A name could be a Hub data set's, so only an object is known to be a model.
-        if not isinstance(reference, str | os.PathLike) and is_model(reference, settings):
+        # A name could be a Hub data set's, so only an object or a URL is known to be a model.
+        is_name = isinstance(reference, str | os.PathLike) and not is_url(reference)
+        if not is_name and is_model(reference, settings):
             raise EvalkitError("To compare two models, say what to ask them: prompts=FILE.")
         return read_exchanges(cast(ExchangeSource, reference), settings)
     if isinstance(prompts, list | tuple) and not any(isinstance(p, dict) for p in prompts):
@@ -115,7 +117,7 @@ def open_side(
 
 def is_model(side: object, settings: Settings) -> TypeGuard[ModelSource]:
     if isinstance(side, str | os.PathLike):
-        return Source.parse(side, settings).path is None
+        return is_url(side) or Source.parse(side, settings).path is None
     return hasattr(side, "generate") or hasattr(side, "loglikelihood")
 
 

@@ -25,7 +25,8 @@ class Writer(Identified):
     # What its prompt is called in results, and the file of its template.
     label: str
     template: Path | None = None
-    thinks = False
+    # None where it is not known what was asked.
+    thinks: bool | None = None
 
     @abstractmethod
     def conditions(self, problem: Problem) -> str:

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 from transformers import Trainer, TrainingArguments, set_seed
 
+from evalkit.backends.tokens import Ids, Tokens
+from evalkit.backends.transformers.encoder import TokenizerEncoder
 from evalkit.backends.transformers.loading import explained, load_pretrained
 from evalkit.backends.transformers.spec import HeadKind, Spec
-from evalkit.backends.transformers.tokens import Encoder, Ids, Tokens
 from evalkit.backends.transformers.windows import window_of
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError, RequestError, first_line
@@ -35,7 +36,7 @@ class Start:
     """The model that training starts from."""
 
     model: Any
-    encoder: Encoder
+    encoder: TokenizerEncoder
     digest: str
 
     @classmethod
@@ -50,7 +51,9 @@ class Start:
         if model.config.is_encoder_decoder:
             raise EvalkitError(f"{source} is an encoder-decoder, which the recipes do not train.")
         return cls(
-            model, Encoder(tokenizer, window_of(model.config, tokenizer)), spec.checkpoint.digest
+            model,
+            TokenizerEncoder(tokenizer, window_of(model.config, tokenizer)),
+            spec.checkpoint.digest,
         )
 
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from evalkit.api.loading import load_benchmark, load_prompt
-from evalkit.backends.transformers.tokens import Encoder, Ids
+from evalkit.backends.tokens import Ids
+from evalkit.backends.transformers.encoder import TokenizerEncoder
 from evalkit.data.benchmarks import Benchmark
 from evalkit.data.public import PUBLIC
 from evalkit.data.source import Source
@@ -54,7 +55,7 @@ def train(
 
 
 def questions(
-    items: Benchmark, renderer: Renderer, encoder: Encoder, truncate: bool = False
+    items: Benchmark, renderer: Renderer, encoder: TokenizerEncoder, truncate: bool = False
 ) -> list[Question]:
     """Tokenised by evaluation's own code, so that both see the same tokens."""
     texts = renderer.render_all(items, [])

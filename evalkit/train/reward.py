@@ -12,7 +12,8 @@ from torch import Tensor
 
 from evalkit.api.loading import load_preferences, load_reward_model
 from evalkit.api.measuring import evaluate_reward
-from evalkit.backends.transformers.tokens import Encoder, Tokens
+from evalkit.backends.tokens import Tokens
+from evalkit.backends.transformers.encoder import TokenizerEncoder
 from evalkit.data.dataset import Dataset
 from evalkit.data.preferences import PUBLIC_PREFERENCES, Preference
 from evalkit.data.source import Source
@@ -74,7 +75,7 @@ def split_by_prompt(
 
 
 def pairs(
-    items: Sequence[Preference], encoder: Encoder, truncate: bool = False
+    items: Sequence[Preference], encoder: TokenizerEncoder, truncate: bool = False
 ) -> list[tuple[Tokens, Tokens]]:
     """Tokenised by scoring's own code, so that both see the same tokens."""
     flat = [pair for item in items for pair in pairs_of(item)]

@@ -5,7 +5,7 @@ import torch
 
 import evalkit
 from evalkit import EvalkitError
-from evalkit.backends.transformers.tokens import Encoder
+from evalkit.backends.transformers.encoder import TokenizerEncoder
 from tests import tiny
 
 ASKED = [{"role": "user", "content": "Why?"}]
@@ -34,7 +34,7 @@ def template(header, join="", end="</s>"):
 @pytest.mark.parametrize("answer", [" Because.", "Because."])
 def test_the_scored_tokens_are_the_templates_own(header, join, answer):
     tokenizer = tiny.tokenizer(chat=template(header, join))
-    (tokens,) = Encoder(tokenizer, None, False).continuations([(ASKED, answer)])
+    (tokens,) = TokenizerEncoder(tokenizer, None, False).continuations([(ASKED, answer)])
     assert [*tokens.context, *tokens.answer] == tokenizer.encode(
         f"Q: Why?<sep>{header}{join}Because."
     )

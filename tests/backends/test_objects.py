@@ -46,7 +46,7 @@ def test_generation_gets_every_setting_and_can_fight_a_duel():
 
 
 def test_a_job_that_it_lacks_is_named():
-    with pytest.raises(EvalkitError, match=r"Echo has no loglikelihood\(\) method, which starter/"):
+    with pytest.raises(EvalkitError, match=r"starter/type0: Echo has no loglikelihood\(\) method"):
         evalkit.evaluate(Echo(), "starter")
     with pytest.raises(EvalkitError, match=r"Brief has no generate\(\) method"):
         evalkit.head_to_head(Brief(), {"a": "b"}, lambda _, text: len(text))

@@ -11,14 +11,14 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 import evalkit
 from evalkit import EvalkitError, Item
-from evalkit.backends.transformers.tokens import Encoder
+from evalkit.backends.transformers.encoder import TokenizerEncoder
 from tests import tiny
 
 ASK = [{"role": "user", "content": "Hi"}]
 
 
 def decoded(tokenizer, pairs, window=None, **options):
-    requests = Encoder(tokenizer, window).continuations(pairs, **options)
+    requests = TokenizerEncoder(tokenizer, window).continuations(pairs, **options)
     return [(tokenizer.decode(r.context), tokenizer.decode(r.answer)) for r in requests]
 
 
@@ -52,7 +52,7 @@ RUNS = st.builds(str.__mul__, st.sampled_from(["a ", "ab", "1", " ", "\n"]), st.
 def test_an_answer_has_the_tokens_that_it_has_in_the_whole_text(splitting, runs, answer):
     tokenizer = trained(splitting)
     context = "".join(["b", *runs]).rstrip()
-    encoder = Encoder(tokenizer, None)
+    encoder = TokenizerEncoder(tokenizer, None)
     (request,) = encoder.continuations([(context, answer)])
     head, whole = tokenizer.encode(context), tokenizer.encode(context + answer)
     joins_cleanly = whole[: len(head)] == head

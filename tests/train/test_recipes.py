@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file
 
 import evalkit
-from evalkit.backends.transformers.tokens import Encoder
+from evalkit.backends.transformers.encoder import TokenizerEncoder
 from evalkit.cli import main
 from evalkit.train import mcqa, reward
 from tests import hub, tiny
@@ -69,7 +69,7 @@ def test_the_loss_equals_one_from_the_full_logits(tmp_path, family):
     built, tokenizer = tiny.model(family), tiny.shared_tokenizer()
     items = evalkit.load_benchmark(questions(tmp_path / "q.json", [1, 99, 2222, 3]))
     renderer = evalkit.load_prompt("type0_letter")
-    rows = mcqa.questions(items, renderer, Encoder(tokenizer, None))
+    rows = mcqa.questions(items, renderer, TokenizerEncoder(tokenizer, None))
     assert len({len(row.prompt) for row in rows}) > 2
     expected = []
     for item in items:
@@ -132,7 +132,7 @@ def test_reward_teaches_a_rule_and_holds_out_whole_prompts(start, tmp_path, caps
     assert evalkit.evaluate_reward(judge, unseen).acc > 0.95
 
     built = transformers.AutoModelForSequenceClassification.from_pretrained(output)
-    rows = reward.pairs(unseen, Encoder(tiny.shared_tokenizer(), None))
+    rows = reward.pairs(unseen, TokenizerEncoder(tiny.shared_tokenizer(), None))
     trained_on = (-reward.row_losses(built, reward.collate(rows, built.config.pad_token_id))).exp()
     scored = evalkit.evaluate_reward(judge, unseen).items.gold_probability
     assert trained_on.tolist() == pytest.approx(scored.tolist(), abs=1e-4)

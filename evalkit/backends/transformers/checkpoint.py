@@ -124,6 +124,16 @@ def _hash_file(path: Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
+def tokenizer_file(source: str) -> Path:
+    """Of a folder or a Hub id, without its weights."""
+    from huggingface_hub import hf_hub_download
+
+    if (path := Path(source).expanduser()).exists():
+        return path if path.is_file() else path / "tokenizer.json"
+    name, _, revision = source.partition("@")
+    return Path(hf_hub_download(name, "tokenizer.json", revision=revision or None))
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evalkit.backends.tokens import Ids, Tokens
 from evalkit.backends.transformers.attention import Path, States, installed
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.pages import PAGE, Pages, Row, bytes_per_page, pages_for
 from evalkit.backends.transformers.sampling import Sampler
 from evalkit.backends.transformers.stems import Stem, find_stems
 from evalkit.backends.transformers.step import Step
-from evalkit.backends.transformers.tokens import Ids, Tokens
 from evalkit.backends.transformers.transcripts import Draft, Transcriber
 from evalkit.backends.transformers.tree import Indices, build_tree
 from evalkit.backends.transformers.walk import walk

@@ -8,18 +8,21 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from torch import nn
 
+from evalkit.backends.chat import PROBE, template_digest
 from evalkit.backends.protocol import Answer, Answers, Facts, Generate, Mend
+from evalkit.backends.tokens import Tokens
 from evalkit.backends.transformers import plain, shared
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.decoding import Decoder
+from evalkit.backends.transformers.encoder import TokenizerEncoder
 from evalkit.backends.transformers.families import shares_prefixes
 from evalkit.backends.transformers.generation import write_unpadded
 from evalkit.backends.transformers.kernels import tuned
 from evalkit.backends.transformers.sampling import Sampler
 from evalkit.backends.transformers.spec import HeadKind
-from evalkit.backends.transformers.tokens import Encoder, Tokens
 from evalkit.backends.transformers.transcripts import Draft, Transcriber
 from evalkit.backends.transformers.windows import stated_window, window_of
 from evalkit.conversation import Prompt
@@ -32,7 +35,7 @@ class Engine:
         self.tokenizer = tokenizer
         self.head = head
         self.seq2seq = head == "language" and model.config.is_encoder_decoder
-        self.encoder = Encoder(tokenizer, window_of(model.config, tokenizer), self.seq2seq)
+        self.encoder = TokenizerEncoder(tokenizer, window_of(model.config, tokenizer), self.seq2seq)
         self.shares_prefixes = shares_prefixes(self.model)
         self._vocabulary = self.model.get_input_embeddings().weight.shape[0]
         self.budget = Budget.of(self.model, self._vocabulary if head == "language" else 1)
@@ -46,7 +49,10 @@ class Engine:
     def facts(self) -> Facts:
         config = self.model.config
         labels = [config.id2label[i] for i in range(config.num_labels)]
-        return Facts(bool(self.encoder.chat), labels, self.encoder.window, list(self._mends()))
+        chat, template = self.encoder.chat, ""
+        with suppress(TemplateError):
+            template = template_digest(chat.render(PROBE, ask=True)) if chat else ""
+        return Facts(bool(chat), labels, self.encoder.window, list(self._mends()), template)
 
     def _mends(self) -> Iterator[Mend]:
         if self.encoder.window != stated_window(self.model.config, self.tokenizer):
@@ -70,9 +76,6 @@ class Engine:
         self, pairs: Sequence[tuple[Prompt, str]], truncate: bool, bos: bool
     ) -> Answers[float]:
         requests = self._checked(self.encoder.continuations(pairs, truncate, bos))
-        for index, request in enumerate(requests):
-            if not len(request.answer) and pairs[index][1].strip():
-                raise RequestError(index, "has an answer that the tokenizer turns into no tokens.")
         yield {i: Answer(0.0, r.truncated) for i, r in enumerate(requests) if not len(r.answer)}
         indices = [index for index, request in enumerate(requests) if len(request.answer)]
         if not indices:

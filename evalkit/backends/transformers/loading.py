@@ -13,7 +13,7 @@ from safetensors import safe_open
 from transformers import AutoConfig, AutoTokenizer
 
 from evalkit.backends.transformers.armorm import ArmoRM, is_armorm
-from evalkit.backends.transformers.chat import ChatTemplate
+from evalkit.backends.transformers.chat import TokenizerTemplate
 from evalkit.backends.transformers.checkpoint import Checkpoint
 from evalkit.backends.transformers.engine import Engine
 from evalkit.backends.transformers.families import shares_prefixes
@@ -102,7 +102,7 @@ def load_pretrained(spec: Spec, new_head: bool = False) -> tuple[Any, Any]:
                 "reference must be the model that the policy was trained from."
             )
     if is_armo:
-        turn_break = ChatTemplate(tokenizer).frame.before_answer.rstrip()
+        turn_break = TokenizerTemplate(tokenizer).frame.before_answer.rstrip()
         model.turn_break = tokenizer.encode(turn_break, add_special_tokens=False)
     _let_go_of_the_files(model)
     checkpoint.check_unchanged()

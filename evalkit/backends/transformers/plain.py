@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evalkit.backends.tokens import Ids, Tokens
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.kernels import token_log_probs
-from evalkit.backends.transformers.tokens import Ids, Tokens
 
 
 def log_likelihoods(

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evalkit.backends.tokens import Tokens
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.kernels import token_log_probs
-from evalkit.backends.transformers.tokens import Tokens
 from evalkit.backends.transformers.tree import build_tree
 from evalkit.backends.transformers.walk import walk
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from evalkit.backends.tokens import Ids
 from evalkit.backends.transformers.attention import States
-from evalkit.backends.transformers.tokens import Ids
 from evalkit.backends.transformers.tree import common_length
 
 # Each stem costs calls of its own at every step, so it must save copies of this many tokens.

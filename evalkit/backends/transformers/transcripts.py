@@ -6,7 +6,7 @@ from typing import Any
 
 from evalkit.backends.protocol import Answer, Generate
 from evalkit.backends.replies import THINKING_MARKS, Reply, opened_thinking, read_reply
-from evalkit.backends.transformers.tokens import Tokens
+from evalkit.backends.tokens import Tokens
 
 # Enough of a prompt's end to hold a mark that opens thinking.
 _PROMPT_END = 16

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from evalkit.backends.transformers.tokens import Ids, Tokens
+from evalkit.backends.tokens import Ids, Tokens
 
 Indices: TypeAlias = NDArray[np.intp]
 
