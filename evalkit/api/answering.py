@@ -77,8 +77,9 @@ def evaluate_answers(
     else:
         asked = [wording.prompt(problem, []) for problem in everything]
         saved = read_responses(cast(ResponseSource, model), everything, asked, settings)
-        writer = Replaying(saved, problems, Generate("", stop=stop).stop)
-        if unused := [name for name in given if (name, samples) != ("samples", writer.samples)]:
+        writer = Replaying(saved, problems, Generate("", stop=stop).stop, thinking)
+        meaningful = ["thinking", "samples"] if samples == writer.samples else ["thinking"]
+        if unused := [name for name in given if name not in meaningful]:
             raise EvalkitError(f"{unused[0]}= cannot change answers that are saved already.")
     shown = [replace(problem, prompt=wording.question(problem)) for problem in problems]
     task = Answering(writer, problems.holding(shown), marker)

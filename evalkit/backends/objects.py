@@ -15,6 +15,7 @@ from evalkit.backends.protocol import (
     Loglikelihood,
     RequestType,
 )
+from evalkit.backends.replies import as_thinking
 from evalkit.conversation import Prompt
 from evalkit.errors import EvalkitError, RequestError
 from evalkit.identity.fingerprint import fingerprint, name_of, unverified
@@ -85,6 +86,7 @@ class ObjectBackend(DirectBackend):
             if getattr(first, name) != getattr(plain, name):
                 settings[name] = getattr(first, name)
         stops = {"stop": list(first.stop)} if first.stop else {}
+        raw = as_thinking if first.thinking else str
         by_seed = defaultdict(list)
         for at, request in enumerate(batch):
             by_seed[request.seed].append(at)
@@ -94,7 +96,7 @@ class ObjectBackend(DirectBackend):
                 self._own.generate, prompts, **settings, **stops, seed=seed
             ):
                 yield {
-                    own[at]: first.answered(self._text(own[at], value))
+                    own[at]: first.answered(raw(self._text(own[at], value)))
                     for at, value in returned.items()
                 }
 

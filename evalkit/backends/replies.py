@@ -8,6 +8,7 @@ from typing import NamedTuple
 # without an analysis.
 THINKING_MARKS = {
     "<think>": "</think>",
+    "<thinking>": "</thinking>",
     "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",
     "<|channel>thought": "<channel|>",
@@ -38,6 +39,11 @@ def read_saved(written: str, stops: Sequence[str], may_be_chat: bool = True) -> 
     if places := [place for stop in stops if (place := reply.answer.find(stop)) >= 0]:
         reply = reply._replace(answer=reply.answer[: min(places)], is_stopped=True)
     return reply
+
+
+def as_thinking(written: str) -> str:
+    """For the raw text of a model that was asked to think, whose template may have opened that."""
+    return written if written.lstrip().startswith(tuple(THINKING_MARKS)) else f"<think>{written}"
 
 
 def opened_thinking(prompt: str) -> str:

@@ -10,7 +10,7 @@ from typing import TypeAlias, cast
 from evalkit.conversation import Prompt, messages
 from evalkit.data.benchmarks import BenchmarkSource, benchmark_from
 from evalkit.data.cell_lists import with_lists
-from evalkit.data.dataset import Dataset
+from evalkit.data.dataset import Dataset, R
 from evalkit.data.exchanges import PROMPT_FIELDS, read_prompt
 from evalkit.data.files import typed
 from evalkit.data.hub import convert, read_hub
@@ -29,6 +29,8 @@ from evalkit.data.rows import Row, Table, column_key
 from evalkit.data.source import Source
 from evalkit.data.turns import split_last_turn
 from evalkit.data.unread import check_all_read
+from evalkit.digest import digest
+from evalkit.errors import EvalkitError
 from evalkit.settings import Settings
 
 Problems: TypeAlias = Dataset[Problem]
@@ -79,14 +81,23 @@ def read_problems(
     grader = grader or source.options.get("grader")
     if public := PUBLIC_PROBLEMS.get(source.target):
         return _public(source, public)
+    written: list[str] = []
     if source.target not in (*PUBLIC, "starter"):
         table = source.table(_FIELDS, options=["grader", "cells", "answers"], public=GENERATED)
         # A file of questions can have no header.
         is_unnamed = grader == "letter" and not (table["prompt"] or shown)
         if not (is_unnamed or (grader in ("letter", None) and has_choices(table))):
             return _own(source, table, shown, graded)
+        written = [column for column in table.present if column in ABOUT_A_RESPONSE]
     options = {name: value for name, value in source.options.items() if name != "grader"}
-    return _reasoned(benchmark_from(replace(source, options=options)))
+    if not written:
+        return _reasoned(benchmark_from(replace(source, options=options)))
+    options["ignore"] = "+".join(filter(None, [options.get("ignore"), *written]))
+    questions = benchmark_from(replace(source, options=options))
+    # Repeats have been told apart by a number.
+    firsts = _without_samples([replace(own, id=re.sub(r"#\d+$", "", own.id)) for own in questions])
+    kept = {own.origin for own in firsts}
+    return _reasoned(questions.filter(lambda own: own.origin in kept))
 
 
 def _reasoned(questions: Dataset[Item]) -> Problems:
@@ -117,6 +128,11 @@ def _own(
     shown = [column for column in table.present if column in map(column_key, shown)]
     if not shown:
         table.require("prompt")
+    if table["answer"] in shown:
+        raise EvalkitError(f"The prompt shows {table['answer']}, which is the right answer.")
+    if table["input"] in shown and table["prompt"]:
+        # The template puts it in its place.
+        table.forget("input")
     table.check_rivals("answer", partial(_is_another_answer, table))
     is_starter = source.target == "starter_sums"
     style = STARTER_SUMS if is_starter else Style(source.options.get("grader"))
@@ -126,7 +142,17 @@ def _own(
     used.update(shown, ABOUT_A_RESPONSE, _FIELDS["answer"], map(column_key, graded or ()))
     contents = [(problem.prompt, problem.answer) for problem in problems]
     notes = check_all_read(table, used, contents, "input", is_for_a_grader=graded is None)
+    if set(table.present) & set(ABOUT_A_RESPONSE):
+        problems = _without_samples(problems)
     return source.dataset(problems, (*PUBLIC, *GENERATED), notes).select(source.categories)
+
+
+def _without_samples(items: Sequence[R]) -> list[R]:
+    """A file of a model's answers repeats an item for each sample."""
+    firsts: dict[str, R] = {}
+    for item in items:
+        firsts.setdefault(digest(item.id, item.content, item.gold), item)
+    return list(firsts.values())
 
 
 def _is_another_answer(table: Table, column: str) -> bool:
@@ -134,10 +160,11 @@ def _is_another_answer(table: Table, column: str) -> bool:
 
 
 def _problem(table: Table, row: Row, shown: Sequence[str], style: Style) -> Problem:
+    its_own = (*ABOUT_A_RESPONSE, *table.columns("prompt"), *table.columns("answer"))
     columns = {
         column: typed(row.get(column))
         for column in table.present
-        if column in shown or (column not in ABOUT_A_RESPONSE and row.is_readable(column))
+        if column in shown or (column not in its_own and row.is_readable(column))
     }
     answer = _gold(table, row)
     if table["prompt"]:
@@ -163,4 +190,5 @@ def _gold(table: Table, row: Row) -> Gold:
     cell = table.cell(row, "answer")
     if isinstance(cell, list | dict):
         return json.loads(json.dumps(typed(cell), default=str))
-    return row.as_text(cell) or None
+    # A gap in a DataFrame's column turns 4 into 4.0.
+    return row.as_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) or None

@@ -20,7 +20,9 @@ _RESPONSES = (
     *("response", "responses", "completion", "completions", "prediction", "predictions"),
     *("generation", "generations", "modelanswer", "modeloutput", "modelresponse"),
 )
-ABOUT_A_RESPONSE = (*_RESPONSES, "finishreason")
+_ENDINGS = ("finishreason", "stopreason", "donereason")
+_CUT = ("length", "max_tokens", "max_output_tokens")
+ABOUT_A_RESPONSE = (*_RESPONSES, *_ENDINGS)
 _FIELDS = {
     **PROMPT_FIELDS,
     "prompt": (*PROMPT_FIELDS["prompt"], "problem", "query"),
@@ -87,12 +89,13 @@ def _samples(row: Row, column: str) -> list[Response]:
     cell = row.get(column)
     is_several = isinstance(cell, list | tuple) and not any(isinstance(own, dict) for own in cell)
     cells = list(cell) if is_several else [cell]
-    reason = row.get("finishreason")
+    reason = next(filter(None, map(row.get, _ENDINGS)), None)
     reasons = reason if isinstance(reason, list) else [reason] * len(cells)
     if len(reasons) != len(cells):
         raise row.error(f"there are {len(cells)} answers and {len(reasons)} finish reasons")
     return [
-        Response(_text(row, own), why == "length") for own, why in zip(cells, reasons, strict=True)
+        Response(_text(row, own), str(why).lower() in _CUT)
+        for own, why in zip(cells, reasons, strict=True)
     ]
 
 
@@ -124,9 +127,15 @@ def _rows_by_problem(
     by_prompt = defaultdict(list)
     for row in rows:
         by_prompt[_key(read_prompt(table, row))].append(row)
-    twins = defaultdict(list)
+    twins: dict[str, list[Problem]] = defaultdict(list)
     for problem, prompt in zip(problems, asked, strict=True):
-        twins[_key(problem.prompt if _key(problem.prompt) in by_prompt else prompt)].append(problem)
+        # A file of questions has their options in other columns.
+        stem = [str(problem.columns["question"])] if problem.choices else []
+        keys = list(map(_key, [problem.prompt, prompt, *stem]))
+        same = twins[next(filter(by_prompt.__contains__, keys), keys[0])]
+        if same and same[0].choices != problem.choices:
+            raise EvalkitError(f"{same[0].name} and {problem.name} ask the same. Give each an id.")
+        same.append(problem)
     return {
         problem.id: by_prompt[key][turn :: len(same)]
         for key, same in twins.items()

@@ -111,6 +111,9 @@ class Table:
         """More than one only if the user has joined them."""
         return self._columns[field]
 
+    def forget(self, field: str) -> None:
+        self._columns[field] = []
+
     def check_rivals(self, field: str, differs: Callable[[str], bool]) -> None:
         """A sheet of results has both the right answer and the one given, under any two names."""
         if rival := next(filter(differs, self._rivals.get(field, [])), None):

@@ -113,9 +113,11 @@ class Limit:
             return
         if is_named or is_vague:
             example = setup.benchmark if metrics == [VALUE] else f"{setup.benchmark}.{metrics[0]}"
+            needs_samples = self.metric == "majority" or self.metric.startswith("pass_at_")
+            mend = "Take more --samples" if needs_samples else f"Write {example} = {self.value:g}"
             raise EvalkitError(
                 f"{self.written} names no score of {setup.title}, which has {', '.join(metrics)}. "
-                f"Write {example} = {self.value:g}."
+                f"{mend}."
             )
 
 

@@ -39,6 +39,12 @@ class Grader(ABC):
     @abstractmethod
     def fingerprint(self) -> str: ...
 
+    def check_all(self, problems: Sequence[Problem]) -> list[str]:
+        """Gives what a reader should know of how they are marked."""
+        for problem in problems:
+            self.check(problem)
+        return []
+
     def check(self, problem: Problem) -> None:
         """Raise now, before anything is generated, if no answer to it could be marked."""
         return

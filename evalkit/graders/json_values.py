@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from evalkit.data.problem import Problem
+from evalkit.data.unread import is_about_the_item
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError, first_line
 from evalkit.graders.base import UNREADABLE, Mark, Matching
@@ -41,6 +42,25 @@ class Json(Matching):
         if isinstance(problem.answer, list | dict):
             return [_canonical(json.dumps(problem.answer)) or ""]
         return [] if problem.answer is None else super().golds(problem)
+
+    def check_all(self, problems: Sequence[Problem]) -> list[str]:
+        """With no answer, any object is right, so none may be missing by mistake."""
+        notes = super().check_all(problems)
+        unanswered = [problem for problem in problems if problem.answer is None]
+        if unanswered and len(unanswered) < len(problems):
+            raise EvalkitError(f"{unanswered[0].name} has no answer, and other items have one.")
+        for problem in unanswered:
+            for column, cell in problem.columns.items():
+                if column != "schema" and _could_be_the_answer(column, cell, problem):
+                    raise EvalkitError(
+                        f"{problem.name} has JSON in {column}, and no answer. Add to the file's "
+                        f'name ":answer={column}", or ":ignore={column}".'
+                    )
+        return (
+            [*notes, "it has no right answers, so only their form is checked"]
+            if unanswered
+            else notes
+        )
 
     def check(self, problem: Problem) -> None:
         if not all(self._fits(gold, problem) for gold in self.golds(problem)):
@@ -75,6 +95,11 @@ class Json(Matching):
             ) from None
         except EvalkitError as error:
             raise EvalkitError(f"{problem.name}: {error}") from None
+
+
+def _could_be_the_answer(column: str, cell: object, problem: Problem) -> bool:
+    is_json = isinstance(cell, dict | list) or str(cell).lstrip().startswith(("{", "["))
+    return is_json and str(cell).strip() not in problem.text and not is_about_the_item(column)
 
 
 def _canonical(text: str) -> str | None:

@@ -63,7 +63,11 @@ class Judge(Grader):
         return [_mark(verdict == _VERDICTS[0]) for verdict in verdicts]
 
     def _criteria(self, problem: Problem) -> str:
-        general = self._rubric.fill(problem, prompt=problem.text) if self._rubric else ""
+        general = (
+            self._rubric.fill(problem, prompt=problem.text, answer=problem.answer)
+            if self._rubric
+            else ""
+        )
         own = (
             "" if self._rubric and "rubric" in self._rubric.variables else _text(problem, "rubric")
         )

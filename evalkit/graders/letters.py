@@ -32,8 +32,9 @@ class Letter(Matching):
     def read(self, text: str, problem: Problem) -> str | None:
         if box := last_box(text):
             return _option(box, problem)
+        lines = (paragraph.partition("\n")[0] for paragraph in stated(text))
         chosen = ("".join(groups) for groups in _CHOSEN.findall(_MARKUP.sub("", text))[::-1])
-        if said := next(filter(None, (_option(own, problem) for own in stated(text))), None):
+        if said := next(filter(None, (_option(own, problem) for own in lines)), None):
             return said
         return next((_option(own, problem) for own in chosen), None) or _bare(text, problem)
 
@@ -71,8 +72,9 @@ def _is_a_name(line: str, problem: Problem) -> bool:
 
 def _bare(text: str, problem: Problem) -> str | None:
     """A text that begins or ends with the option, and does not go through the others."""
-    lines = _MARKUP.sub("", text).strip().splitlines() or [""]
-    if len(set(_LABEL.findall(text))) > 1:
+    # An answer can follow "A:", as a question follows "Q:".
+    lines = _MARKUP.sub("", text).strip().removeprefix("A: ").splitlines() or [""]
+    if len(set(_LABEL.findall("\n".join(lines)))) > 1:
         return None
     for line in (lines[-1].strip(), lines[0].strip()):
         is_labelled = re.match(r"[(\[]?[A-Za-z](?:[.):\]](?:\s|$)|\W*$)", line)

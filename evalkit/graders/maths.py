@@ -11,16 +11,22 @@ import subprocess
 import sys
 import threading
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from evalkit.data.problem import Problem
 from evalkit.errors import ChildError
 from evalkit.graders.base import Mark, Matching
-from evalkit.graders.marked import last_box, stated
+from evalkit.graders.marked import JOINING, last_box, stated
 
 DEADLINE_SECONDS = 10.0
 _FORMULA = re.compile(r"(?<!\\)\$+(.+?)(?<!\\)\$+|\\\((.+?)\\\)|\\\[(.+?)\\\]")
 _INTEGER = re.compile(r"-?[0-9]{1,300}")
+_BASE = re.compile(r"\d_\{?(\d+)\}?$")
+_UNIT = re.compile(
+    r"(?<=[\d})$])(?:\s|\\[ ,;!])*\\(?:text|mbox|mathrm)\{ ?[a-z][a-z ./]+\}(?:\^\{?[23]\}?)?$"
+)
+_SIGNS = {"\u00b2": "^2", "\u00b3": "^3", "\u03c0": "\\pi ", "\u2212": "-", "\u00b0": "^\\circ"}
 _TIMED_OUT = "took too long to compare, and count as wrong"
 
 
@@ -31,8 +37,8 @@ class Maths(Matching):
     def read(self, text: str, problem: Problem) -> str | None:
         if box := last_box(text):
             return box
-        if line := next(stated(text), None):
-            return _formula(re.split(r"(?<=\.)\s+(?=[A-Z])", line)[0])
+        if paragraphs := stated(text):
+            return _formula(re.split(r"(?<=\.)\s+(?=[A-Z])|\n", paragraphs[0])[0])
         is_bare = "\n" not in text.strip() and not re.search(r"[a-z]{2,} [a-z]{2,} [a-z]", text)
         return _formula(text) if is_bare else None
 
@@ -53,8 +59,10 @@ class Maths(Matching):
 
 
 def _formula(line: str) -> str | None:
-    """Several formulas, as in "$1$ and $2$", are a list."""
-    formulas = ["".join(groups).strip() for groups in _FORMULA.findall(line)]
+    """The last in a sentence, or all of a list such as "$1$ and $2$"."""
+    found = [*_FORMULA.finditer(line)]
+    is_list = all(JOINING.fullmatch(line, a.end(), b.start()) for a, b in pairwise(found))
+    formulas = ["".join(own.groups("")).strip() for own in (found if is_list else found[-1:])]
     return ", ".join(formulas) or line.strip().rstrip(".").strip("*$ ") or None
 
 
@@ -63,7 +71,22 @@ def are_equal(gold: str, reading: str) -> bool | None:
     """None if it could not be told in time."""
     if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(reading):
         return int(gold) == int(reading)
-    return _spelling(gold) == _spelling(reading) or VERIFIER.ask(gold, reading)
+    right, given = _spelling(gold), _spelling(reading)
+    if right == given:
+        return True
+    # math-verify takes a word for a product of letters, and overlooks a number's base.
+    if re.fullmatch(r"[A-Za-z]{4,}", right):
+        return right.casefold() == given.casefold()
+    if len({base[1] for own in (right, given) if (base := _BASE.search(own))}) > 1:
+        return False
+    return VERIFIER.ask(_latex(gold), _latex(reading))
+
+
+def _latex(text: str) -> str:
+    """Without a unit that is written as text. A bare letter can be a variable, so it stays."""
+    text = re.sub(r"\u221a(?:\(([^()]*)\)|(\d+|\w))", r"\\sqrt{\1\2}", text)
+    text = re.sub(r"(?<=\d) (?!and\b|or\b|pi\b)[a-z]{3,}(?: [a-z]{3,})?$", "", text)
+    return _UNIT.sub("", text.translate(str.maketrans(_SIGNS)))
 
 
 def _spelling(latex: str) -> str:

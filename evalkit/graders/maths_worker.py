@@ -3,18 +3,35 @@
 import json
 import sys
 import traceback
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
+
+# math-verify rounds to six decimals, which makes all small numbers equal.
+_SMALL, _RELATIVE = 1e-3, 1e-3
+
+
+def _differ(right: Any, other: Any) -> bool:
+    if not all(getattr(own, "is_number", False) and own.is_real for own in (right, other)):
+        return False
+    is_small = abs(right) < _SMALL
+    return bool(is_small and right != 0 and abs((other / right).evalf() - 1) > _RELATIVE)
 
 
 def serve() -> None:
     from math_verify import LatexExtractionConfig, parse, verify
 
+    # It would drop the t of 2t as a unit.
+    rules = replace(LatexExtractionConfig().normalization_config, units=False)
+    config = [LatexExtractionConfig(normalization_config=rules)]
+
     @lru_cache(maxsize=1024)
     def parsed(latex: str) -> list[object]:
-        return parse(f"\\boxed{{{latex}}}", [LatexExtractionConfig()], parsing_timeout=0)
+        return parse(f"\\boxed{{{latex}}}", config, parsing_timeout=0)
 
     def are_equal(gold: str, given: str) -> bool:
-        return bool(verify(parsed(gold), parsed(given), timeout_seconds=0))
+        right, other = parsed(gold), parsed(given)
+        return bool(verify(right, other, timeout_seconds=0)) and not _differ(right[0], other[0])
 
     # math-verify hides a parser that is broken, and would then only compare spellings.
     if not are_equal(r"\frac{1}{2}", "0.5"):

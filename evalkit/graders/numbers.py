@@ -6,25 +6,12 @@ from fractions import Fraction
 from evalkit.data.problem import Problem
 from evalkit.graders.base import Matching
 from evalkit.graders.marked import last_box, stated
+from evalkit.graders.numerals import numerals, without_markup
 
-_DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,300})(?:\.\d{1,300})?|(?<![\w.])\.\d{1,300})"
-_NUMBER = re.compile(
-    # A minus after a word or a number is a hyphen, or a subtraction.
-    rf"(?P<sign>(?<![\w)])-)?(?:(?P<whole>\d{{1,9}}) (?=\d+/\d))?(?P<top>{_DECIMAL})"
-    rf"(?:[eE](?P<exponent>[+-]?\d{{1,3}})\b| ?/ ?(?P<bottom>{_DECIMAL}))?"
-)
-_REWRITES = [
-    (r"[\u2212\u2013](?=[\d$\\])", "-"),
-    (r"\{,\}|,\\!|(?<=\d)(?:\\,|[\u202f\u2009])(?=\d{3})", ","),
-    (r"(\d?)\s*\\[dt]?frac\s*\{(-?[\d.,]+)\}\s*\{([\d.,]+)\}", r"\1 \2/\3"),
-    (r"- (?=\d+/)", "-"),
-    (r"\\?[$\u20ac\u00a3\u00a5\u20b9]|\^\{?\\circ\}?|\\(?:text|math)\w*|\\[()\[\], ;!%]|[{}]", ""),
-    # The powers of units.
-    (r"(?<=[a-z])\^[23]\b", ""),
-]
-# What makes a number a part of something else.
-_OPERATION = re.compile(r"\\[a-z]|[\^\u221a\u03c0]")
-_HEDGE = re.compile(rf"\W*{_DECIMAL}\W* or \W*\d")
+# What makes a number a part of something else: an expression, a choice, a range or a time.
+_PARTIAL = re.compile(r"\\[a-z]|[\^\u221a\u03c0]|\d\W* or \W*\d|\d[-\u2013:]\d")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z(])|\n")
+_ASIDE = re.compile(r",? (?:because|since|as|which)\b|(?<=[\w*]) \((?![\d.]+ ?[-+*/])")
 # Six decimals of a fraction, as a calculator shows them.
 _ABSOLUTE, _RELATIVE = Fraction(1, 10**6), Fraction(1, 10**5)
 
@@ -34,62 +21,49 @@ class Number(Matching):
     needs = 'one number. For other mathematics, use grader="math"'
 
     def read(self, text: str, problem: Problem) -> str | None:
+        question = problem.text
         if box := last_box(text):
-            return only_number(box.rpartition("=")[2])
-        for line in map(_plain, stated(text)):
-            if _NUMBER.search(line):
-                return _stated_number(line)
-        return _written([*_NUMBER.finditer(_plain(text))][-1:])
+            return _only_number(box.rpartition("=")[2], question)
+        for paragraph in map(without_markup, stated(text)):
+            if claims := list(map(_claim, filter(numerals, _SENTENCE_END.split(paragraph)))):
+                # An answer that starts with working ends with its result.
+                is_direct = "=" not in claims[0] and _leading(claims[0], question)
+                return _claimed(claims[0 if is_direct else -1].rpartition("=")[2], question)
+        return next((own.value for own in numerals(without_markup(text), question)[::-1]), None)
 
     def read_gold(self, text: str, problem: Problem) -> str | None:
-        return only_number(last_box(text) or text.rpartition("####")[2])
+        return _only_number(last_box(text) or text.rpartition("####")[2], problem.text)
 
     def same(self, gold: str, reading: str) -> bool:
-        return same_number(gold, reading)
+        right, given = Fraction(gold), Fraction(reading)
+        return abs(right - given) <= min(_ABSOLUTE, _RELATIVE * abs(right))
 
 
-def only_number(text: str) -> str | None:
+def _only_number(text: str, question: str) -> str | None:
     """If the text is one number, with any currency or unit."""
-    text = _plain(text)
-    numbers = [*_NUMBER.finditer(text)]
-    return _written(numbers) if len(numbers) == 1 and not _OPERATION.search(text) else None
+    found = numerals(plain := without_markup(text), question)
+    return found[0].value if len(found) == 1 and not _PARTIAL.search(plain) else None
 
 
-def same_number(gold: str, reading: str) -> bool:
-    right, given = Fraction(gold), Fraction(reading)
-    return abs(right - given) <= min(_ABSOLUTE, _RELATIVE * abs(right))
+def _claim(sentence: str) -> str:
+    """Without its reasons."""
+    claim = _ASIDE.split(sentence)[0]
+    return claim if numerals(claim) else sentence
 
 
-def _stated_number(line: str) -> str | None:
-    """Of a line's first sentence: a sum's result, or the number that leads, is bold, or ends it."""
-    sentences = re.split(r"(?<=[.!?])\s+(?=[A-Z(])", line)
-    sentence = next(filter(_NUMBER.search, sentences))
-    claim = re.split(r",? (?:because|since|as|which)\b|(?<=[\w*]) \((?![\d.]+ ?[-+*/])", sentence)[
-        0
-    ]
-    claim = (claim if _NUMBER.search(claim) else sentence).rpartition("=")[2]
-    if _HEDGE.match(claim) or _OPERATION.search(claim):
+def _leading(claim: str, question: str) -> str | None:
+    found = numerals(claim.lstrip(' *("'), question)
+    return found[0].value if found and not found[0].start else None
+
+
+def _claimed(claim: str, question: str) -> str | None:
+    """Of several numbers: the one that leads, or alone is bold, is money, or is new. No guess."""
+    if _PARTIAL.search(claim):
         return None
-    if leading := _NUMBER.match(claim.lstrip(" *(")):
-        return _written([leading])
-    bold = " ".join(re.findall(r"\*\*(.+?)\*\*", claim))
-    return _written(([*_NUMBER.finditer(bold)] or [*_NUMBER.finditer(claim)])[-1:])
-
-
-def _plain(text: str) -> str:
-    for pattern, replacement in _REWRITES:
-        text = re.sub(pattern, replacement, text)
-    return text
-
-
-def _written(numbers: list[re.Match[str]]) -> str | None:
-    """The one number, in a form that `Fraction` reads."""
-    if not numbers:
-        return None
-    parts = {name: text.replace(",", "") for name, text in numbers[0].groupdict("").items()}
-    if not parts["bottom"]:
-        exponent = f"e{parts['exponent']}" if parts["exponent"] else ""
-        return parts["sign"] + parts["top"] + exponent
-    if not (bottom := Fraction(parts["bottom"])):
-        return None
-    return parts["sign"] + str(int(parts["whole"] or 0) + Fraction(parts["top"]) / bottom)
+    found = numerals(claim, question)
+    bold = numerals(", ".join(re.findall(r"\*\*(.+?)\*\*", claim)), question)
+    given = {own.value for own in numerals(without_markup(question))} | {"1"}
+    money = [own for own in found if own.is_money]
+    new = [own for own in found if own.value not in given]
+    alone = (own[0].value for own in (found, bold, new, money) if len({n.value for n in own}) == 1)
+    return _leading(claim, question) or next(alone, None)

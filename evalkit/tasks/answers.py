@@ -61,8 +61,7 @@ class AnswerResult(Result):
 class Answering(Measurement[Problem]):
     def __init__(self, writer: Writer, problems: Dataset[Problem], grader: Grader) -> None:
         self._writer, self._grader = writer, grader
-        for problem in problems:
-            grader.check(problem)
+        self._grading_notes = grader.check_all(problems)
         self._prompts = {problem.id: writer.conditions(problem) for problem in problems}
         self._columns = {problem.id: _graded_columns(problem, grader) for problem in problems}
         self._grading = grader.fingerprint
@@ -94,7 +93,7 @@ class Answering(Measurement[Problem]):
 
     def notes(self, scored: pd.DataFrame) -> list[str]:
         total = len(scored) * self._writer.samples
-        notes = [*super().notes(scored), *_unmarked(scored, total)]
+        notes = [*super().notes(scored), *self._grading_notes, *_unmarked(scored, total)]
         caveats = Counter(caveat for own in scored.caveats for caveat in own)
         notes += [f"{count:,} of {total:,} answers {what}" for what, count in caveats.items()]
         if self._writer.thinks and not scored.has_thinking.any():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evalkit.backends.model import Model
 from evalkit.backends.protocol import Answer, Generate, as_samples
-from evalkit.backends.replies import read_saved
+from evalkit.backends.replies import as_thinking, read_saved
 from evalkit.data.dataset import Dataset
 from evalkit.data.problem import Problem
 from evalkit.data.responses import Saved
@@ -93,9 +93,11 @@ class Generating(Writer):
 
 
 class Replaying(Writer):
-    def __init__(self, saved: Saved, problems: Dataset[Problem], stop: Sequence[str]) -> None:
+    def __init__(
+        self, saved: Saved, problems: Dataset[Problem], stop: Sequence[str], thinking: bool | None
+    ) -> None:
         self._responses = {own.id: saved.responses.get(own.id, []) for own in problems}
-        self._stop = stop
+        self._stop, self.thinks = stop, thinking
         counts = Counter(len(own) for own in self._responses.values() if own)
         self.samples = max(counts, key=counts.__getitem__, default=1)
         for problem in problems:
@@ -116,13 +118,13 @@ class Replaying(Writer):
         return True
 
     def conditions(self, problem: Problem) -> str:
-        return digest(self._stop, self.samples)
+        return digest(self._stop, self.samples, bool(self.thinks))
 
     def write(self, problems: Sequence[Problem], title: str) -> list[list[Answer[str]]]:
         return [[self._answer(*own) for own in self._responses[p.id]] for p in problems]
 
     def _answer(self, text: str, hit_limit: bool) -> Answer[str]:
-        reply = read_saved(text, self._stop)
+        reply = read_saved(as_thinking(text) if self.thinks else text, self._stop)
         return Answer(reply.answer, False, hit_limit and not reply.is_stopped, reply.thinking)
 
 

@@ -46,6 +46,22 @@ def mark(grader, gold, response, row=None, **options):
         ("18", "Steps: 3 * 6\n#### 18", 1),
         ("Steps: 3 * 6\n#### 18", "18", 1),
         (["17", 18], "18", 1),
+        ("18", "**Answer:** Janet makes $18 from selling 9 eggs.", 1),
+        ("18", "**Answer:** Janet makes 18 dollars in 1 day.", 1),
+        ("18", "**Answer: 18**\n\nSo the answer is correct, since 18 / 2 = 9.", 1),
+        ("18", "Answer: She has 9 eggs left.\nShe makes 9*2 = $18.", 1),
+        ("18", "Answer: 16 - 7 = 9 eggs. She makes 9 * 2 = 18 dollars.", 1),
+        ("18", '{"answer": 18, "confidence": 0.9}', 1),
+        ("2.5", "The answer is 2½ hours", 1),
+        ("1500000", "The answer is $1.5 million", 1),
+        ("-10", "The answer is negative 10", 1),
+        ("70000", "It is 70 000.", 1),
+        ("70000", "It is $70k.", 1),
+        ("100000", "Rs 1,00,000", 1),
+        ("18", "Answer: Ann has 18 and Bo has 9.", None),
+        ("5", "The answer is 5-7", None),
+        ("3", "The answer is 3:45", None),
+        ("2", r"$\boxed{1}$ or $\boxed{2}$", None),
         ("18", "The answer is 18 or 19.", None),
         ("2", r"\boxed{2\sqrt{3}}", None),
         ("2", r"\boxed{2, 3}", None),
@@ -69,6 +85,21 @@ def test_number(gold, response, expected):
         ("$x^2 - 1$", "(x-1)(x+1)", 1),
         ("073", r"\boxed{73}", 1),
         (r"\text{4:30 p.m.}", r"\boxed{4:30 \text{ p.m.}}", 1),
+        ("1, 2", r"$x = \boxed{2}$ and $\boxed{1}$", 1),
+        (r"2\sqrt{3}", r"\boxed{2√3}", 1),
+        ("x^2", r"\boxed{x²}", 1),
+        ("10", "**Final Answer:** For $n=3$, the value is $10$.", 1),
+        (r"15\mbox{ cm}^2", r"\boxed{15}", 1),
+        ("5", r"\boxed{5 \text{ square units}}", 1),
+        ("5", "The answer is 5 apples.", 1),
+        (r"90^\circ", r"\boxed{90}", 1),
+        (r"\text{east}", r"\boxed{East}", 1),
+        ("east", r"\boxed{seat}", 0),
+        ("52_8", r"\boxed{52_{10}}", 0),
+        ("2", r"\boxed{2t}", 0),
+        ("0.0000001", r"\boxed{0.0000002}", 0),
+        (r"\frac{1}{2004!}", r"\boxed{\frac{1}{2006!}}", 0),
+        ("2", r"\boxed{1} or \boxed{2}", 0),
         ("(1, 2)", r"\boxed{(2, 1)}", 0),
         ("2", "The answer is $2$ or $3$.", 0),
         ("2", r"\boxed{2 + ", 0),
@@ -102,6 +133,10 @@ def test_math_has_a_deadline_on_any_thread_and_goes_on(monkeypatch):
         ("A", "A. is too small\nB. is too large", None),
         ("A", "The answer is (K).", None),
         ("B", "B cells make them.", None),
+        ("A", "A: I think it is the second", None),
+        ("B", "The answer is B. If it were Italy, the answer would be C.", 1),
+        ("B", "The answer is B.\n\nAnother common wrong answer is C.", 1),
+        ("B", '{"answer": "B"}', 1),
         ("I", "The answer is I.", 1),
         ("A", "The answer is A because it is.", 1),
         ("C", "The answer is (B). No: the answer is **C**, thing 2.", 1),
@@ -173,6 +208,15 @@ def test_json(gold, schema, response, expected):
 def test_what_could_never_be_right_is_an_error(grader, gold, options, message):
     with pytest.raises(EvalkitError, match=message):
         mark(grader, gold, "3", **options)
+
+
+def test_json_does_not_overlook_a_right_answer():
+    with pytest.raises(EvalkitError, match=":answer=expectedjson"):
+        evalkit.evaluate_answers(["{}"], [{"prompt": "?", "expected_json": '{"a": 1}'}], "json")
+    rows = [{"prompt": "1", "answer": "{}"}, {"prompt": "2", "answer": ""}]
+    with pytest.raises(EvalkitError, match="has no answer, and other items have one"):
+        evalkit.evaluate_answers(["{}"] * 2, rows, "json")
+    assert "only their form" in evalkit.evaluate_answers(["{}"], ["?"], "json").notes[0]
 
 
 PIECES = [*"019.,-/e$ \n{}()AI", r"\boxed{", r"\frac{", "answer is ", "#### ", " or ", "="]

@@ -206,7 +206,7 @@ def test_a_judge_that_only_writes_must_give_a_verdict():
     assert evalkit.evaluate_answers(["a", "", "b", "c"], SUMS, Says("**Yes.**")).acc == 0.75
     assert evalkit.evaluate_answers(Says(), SUMS, Says("Let me see.\nVerdict: no")).acc == 0
     with pytest.raises(EvalkitError, match=r"Item n0 .*neither Yes nor No"):
-        evalkit.evaluate_answers(Says(), SUMS, Says("Nothing to say"))
+        evalkit.evaluate_answers(Says(), SUMS, Says("No errors found, so it is right."))
     with pytest.raises(EvalkitError, match="no answer and no rubric"):
         evalkit.evaluate_answers(Says(), ["Hi"], Says("Yes"))
 
@@ -233,6 +233,35 @@ def test_saved_answers_that_cannot_be_the_models_are_errors():
             evalkit.evaluate_answers(saved, key, "number", limit=2)
     both = written("both.jsonl", [row | {"response": "It is 2, I am sure."} for row in SUMS])
     assert evalkit.evaluate_answers(both, both, "number").acc == 0.25
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "grader"),
+    [
+        ("prompt,answer", "{}?,A", "exact"),
+        ("id,prompt,answer", "{0},{0}?,A", "exact"),
+        ("question,A,B,answer", "{}?,x,y,A", "letter"),
+    ],
+)
+def test_one_file_holds_the_items_and_several_samples_of_each(header, row, grader):
+    samples = [(1, "A"), (1, "I would rather not say."), (2, "A"), (2, "A")]
+    lines = [f"{header},response", *(f"{row.format(item)},{text}" for item, text in samples)]
+    Path("all.csv").write_text("\n".join(lines))
+    assert evalkit.evaluate_answers("all.csv", "all.csv", grader).items.acc.tolist() == [0.5, 1]
+
+
+@pytest.mark.parametrize(("text", "acc"), [("Maybe 2", 0), ("Maybe 3</think>2", 0.25)])
+def test_thinking_that_a_template_opened_must_be_closed(text, acc):
+    for model in (Says(text), [text] * 4):
+        assert evalkit.evaluate_answers(model, SUMS, "number", thinking=True).acc == acc
+
+
+def test_a_template_shows_an_input_once_and_never_the_answer():
+    model, rows = Says(), [{"prompt": "Add.", "input": "1 + 1", "answer": 2.0}]
+    assert evalkit.evaluate_answers(model, rows, "exact", "{{ input }} / {{ prompt }}").acc == 1
+    assert model.calls[0][0] == ["1 + 1 / Add."]
+    with pytest.raises(EvalkitError, match="which is the right answer"):
+        evalkit.evaluate_answers(model, rows, "exact", "{{ prompt }} {{ answer }}")
 
 
 def test_early_stopping_generates_only_what_is_needed():
