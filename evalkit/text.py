@@ -2,12 +2,13 @@
 
 import re
 
-_PASSWORD = re.compile(r"(https?://)[^/?#\s]*@", re.IGNORECASE)
+# Also where the scheme was left out, or a path has lost one of its slashes.
+_PASSWORD = re.compile(r"(https?://?)[^/?#\s]*@|\b[\w.-]+:[^\s/@]+@(?=[\w.-]+(?::\d+)?/)", re.I)
 
 
 def without_password(text: str) -> str:
     """That of any URL in it."""
-    return _PASSWORD.sub(r"\1", text)
+    return _PASSWORD.sub(r"\1", text) if "@" in text else text
 
 
 def printable(text: str) -> str:

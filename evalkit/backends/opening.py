@@ -10,7 +10,7 @@ from evalkit.backends.model import Model
 from evalkit.backends.objects import Generates, ObjectBackend, Scores
 from evalkit.backends.protocol import Backend, Wrapper
 from evalkit.backends.replicas import Replicas
-from evalkit.backends.served.address import Address, is_url, with_settings
+from evalkit.backends.served.address import Address, check_has_scheme, is_url, with_settings
 from evalkit.backends.store import Store
 from evalkit.backends.transformers.backend import CheckpointBackend, LiveBackend, replica_of
 from evalkit.backends.transformers.spec import HeadKind, Spec
@@ -111,6 +111,7 @@ def _from_server(url: str, settings: Settings, how: Loading, head: HeadKind) -> 
 def _from_checkpoint(
     source: str, settings: Settings, how: Loading, head: HeadKind, policy: Backend | None
 ) -> Backend:
+    check_has_scheme(source)
     if how.tokenizer is not None:
         raise EvalkitError("tokenizer= is for a model in memory; a checkpoint has its own.")
     if how.name or how.version:

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from evalkit.backends.served.address import is_url, place_of, with_settings
 from evalkit.backends.transformers.checkpoint import holds_model
 from evalkit.errors import EvalkitError
 
@@ -17,6 +18,8 @@ _SNAPSHOT = re.compile(r"models--([^/]+)--([^/]+)/snapshots/([^/]+)$")
 
 def closeness(key: str, model: str, roots: Sequence[Path]) -> int:
     """0 if the key is about another model. A relative key can start from any of `roots`."""
+    if is_url(key) or is_url(model):
+        return _closeness_of_servers(key, model) if is_url(key) and is_url(model) else 0
     key = os.path.normpath(Path(key).expanduser())
     names = [name.lower() for name in _names(model)]
     folder = Path(model).expanduser()
@@ -33,6 +36,31 @@ def closeness(key: str, model: str, roots: Sequence[Path]) -> int:
         if by_name or any(_covers(pattern, root, paths) for root in roots if paths):
             return PATTERN
     return 0
+
+
+def _closeness_of_servers(key: str, model: str) -> int:
+    """A key with no name or revision is about any at that URL."""
+    (place, wanted), (server, naming) = place_of(key), place_of(model)
+    if any(_untagged(naming.get(setting, "")) != _untagged(own) for setting, own in wanted.items()):
+        return 0
+    if place == server:
+        return EXACT + len(wanted)
+    return (
+        PATTERN
+        if fnmatchcase(server, place) or fnmatchcase(server, place.removesuffix("/v1"))
+        else 0
+    )
+
+
+def served_names(url: str, name: str) -> list[str]:
+    """All that a section can call a served model."""
+    has_name = "name" in place_of(url)[1]
+    return [url if has_name else with_settings(url, name=name), name, _untagged(name)]
+
+
+def _untagged(name: str) -> str:
+    """Ollama's default tag can be left out."""
+    return name.removesuffix(":latest")
 
 
 def _names(model: str) -> Iterator[str]:

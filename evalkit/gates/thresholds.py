@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evalkit.errors import EvalkitError, unknown
 from evalkit.gates.criteria import Criteria
 from evalkit.gates.limits import ANY, Limit
-from evalkit.gates.model_keys import check_spelling, closeness
+from evalkit.gates.model_keys import check_spelling, closeness, served_names
 from evalkit.gates.names import BENCHMARKS, Names
 from evalkit.results.metric import VALUE
 from evalkit.results.outcomes import Outcomes
@@ -87,9 +87,9 @@ class Thresholds:
         )
 
     def _for_model(self, setup: Setup, model: str | None) -> list[_Ranked]:
-        names = (
-            list(filter(None, [setup.model.name, setup.model.served_name])) if setup.model else []
-        )
+        names = [setup.model_name] if setup.model else []
+        if setup.model and setup.model.served_name:
+            names = served_names(setup.model_name, setup.model.served_name)
         if model and setup.kind.subject == MODEL and not (setup.model and setup.model.dtype):
             names.append(model)
         roots = self.names.roots if self.names else []

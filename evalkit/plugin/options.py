@@ -8,6 +8,7 @@ from typing import Any, Self
 import pytest
 
 from evalkit.backends.served.address import is_url, with_settings
+from evalkit.errors import EvalkitError
 from evalkit.text import without_password
 
 # Set by evalkit itself, on the pass that scores a baseline checkpoint.
@@ -71,7 +72,10 @@ class Options:
             return self
         for name in ("model", "reward_model"):
             if is_url(url := getattr(self, name)):
-                named = with_settings(url, name=self.served_name, revision=self.served_revision)
+                try:
+                    named = with_settings(url, name=self.served_name, revision=self.served_revision)
+                except EvalkitError as error:
+                    raise pytest.UsageError(str(error)) from None
                 return replace(self, **{name: named})  # type: ignore[arg-type]
         raise pytest.UsageError("--served-name and --served-revision need a --model that is a URL.")
 

@@ -97,7 +97,9 @@ def check_first(run: Run) -> None:
 def check_successor(run: Run, current: Run, earlier: Mapping[Result, Result], path: Path) -> None:
     """Raise unless the run may replace `current`. `earlier` has each result's counterpart in it."""
     _check_not_a_sample(run, current, earlier, path)
-    is_own = _is_same_model(_subject(run), _subject(current))
+    subject = _subject(run)
+    # Nothing shows that a server with no revision has the weights that it had.
+    is_own = bool(subject and subject.is_pinned and _is_same_model(subject, _subject(current)))
     lacking = next(_lacking(run, current, earlier, needs_comparison=not is_own), None)
     if not is_own:
         if (run.baseline or {}).get("digest") != baseline_digest(current):

@@ -11,6 +11,7 @@ import pytest
 import evalkit
 from evalkit import EvalkitError, Generate
 from evalkit.backends.served import dispatch
+from evalkit.cli import main
 
 CHAT = "/v1/chat/completions"
 PROMPTS = [f"p{n:02}" for n in range(40)]
@@ -137,7 +138,7 @@ def test_a_server_killed_in_a_run_loses_nothing_that_was_finished(hosted):
         if is_dying and len(answered) >= 25:
             mock.routes["/v1/models"] = lambda _: 1 / 0
             raise ConnectionError
-        answered.append(body)
+        answered.extend([body] if body["max_tokens"] == 512 else [])
         return echo(body)
 
     mock = hosted(dying)
@@ -156,10 +157,72 @@ def test_a_server_killed_in_a_run_loses_nothing_that_was_finished(hosted):
 
 def test_nothing_is_replayed_without_a_revision_or_under_another(hosted):
     count = itertools.count()
-    mock = hosted(lambda _: reply(str(next(count))))
+    mock = hosted(lambda body: reply(str(next(count)) if body["max_tokens"] == 512 else "Hi"))
     plain = evalkit.load_model(mock.url)
     named = [evalkit.load_model(mock.url, revision=own) for own in "112"]
     assert [own.generate(["a"])[0] for own in (plain, plain, *named)] == list("01223")
+
+
+def test_a_revision_is_not_shared_by_other_servers_or_by_an_alias_that_has_moved(hosted):
+    one, other = hosted(), hosted(lambda _: reply("other"))
+    models = [evalkit.load_model(own.url, revision="1") for own in (one, other)]
+    assert [model.generate(["a"]) for model in models] == [["A"], ["other"]]
+    one.routes[CHAT] = lambda _: reply("newer", model="m-0601")
+    models.append(evalkit.load_model(one.url, revision="1"))
+    assert models[-1].generate(["a"]) == ["newer"]
+    assert len({model.info.digest for model in models}) == 3
+
+
+@pytest.fixture
+def wrong_sums(hosted, pytester):
+    pytester.makepyfile(
+        "import evalkit\ndef test_it(model, gate):\n"
+        "    gate(evalkit.evaluate_answers(model, 'starter_sums').acc)"
+    )
+    return hosted(lambda _: reply("0"), ["m:latest"]).url
+
+
+@pytest.mark.parametrize(
+    ("key", "applies"),
+    [("URL", True), ("URL/#m", True), ("URL#revision=1", True), ("m", True), ("m:*", True), ("URL#n", False), ("URL#revision=2", False), ("http://127.0.0.1:*", True)],
+)
+def test_a_floor_applies_under_any_name_for_a_served_model(wrong_sums, pytester, key, applies):
+    section = f'models."{key.replace("URL", wrong_sums)}".floors.starter_sums'
+    Path("thresholds.toml").write_text(f"[floors.starter_sums]\nacc = 0.0\n[{section}]\nacc = 0.9")
+    result = pytester.runpytest(f"--model={wrong_sums}#concurrency=2", "--served-revision=1")
+    assert result.ret == int(applies)
+
+
+def test_a_url_alone_does_not_make_a_run_the_baselines_own_model(wrong_sums, pytester):
+    statuses = []
+    for tokens in (8, 9):
+        pytester.runpytest(
+            f"--model={wrong_sums}", f"--max-new-tokens={tokens}", "--measure", "--report=r"
+        )
+        statuses.append(bool(main(["promote", "r", "--to", "baseline.json"])))
+    assert statuses == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("bob:s3cret@127.0.0.1:1/v1", "starts with http"),
+        ("http://bob:s3/cret@127.0.0.1:1/v1", "In a password"),
+        ("http://127.0.0.1:1/v1?key=s3cret", "takes no query"),
+        ("http://127.0.0.1:1/v1#key_env=s3cret", "environment variable that is set"),
+        ("http://127.0.0.1:1/v1#other", "name is given twice"),
+    ],
+)
+def test_a_mistaken_url_is_an_error_that_shows_no_secret(url, message):
+    with pytest.raises(EvalkitError, match=message) as error:
+        evalkit.load_model(url, **({"name": "m"} if "//" in url else {}))
+    assert "cret" not in str(error.value)
+
+
+def test_other_apis_words_for_the_same_things(hosted):
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "So"}]
+    model = evalkit.load_model(hosted(lambda _: reply(parts, "MAX_TOKENS")).url)
+    assert model.ask([Generate("a", 3)], "") == [("So", False, True, "")]
 
 
 def test_a_model_that_changes_in_a_run_is_an_error(hosted):

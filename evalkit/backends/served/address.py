@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Self, TypeGuard
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -18,9 +19,26 @@ def is_url(source: object) -> TypeGuard[str]:
 
 
 def with_settings(url: str, **settings: str | None) -> str:
-    given = (f"{key}={quote(value, safe='/:@')}" for key, value in settings.items() if value)
     base, _, own = url.partition("#")
+    written = _settings(own)
+    new = {key: value for key, value in settings.items() if value and written.get(key) != value}
+    if twice := new.keys() & written.keys():
+        raise EvalkitError(f"The server's {min(twice)} is given twice: in its URL, and apart.")
+    given = (f"{key}={quote(value, safe='/:@')}" for key, value in new.items())
     return f"{base}#{'&'.join(filter(None, [own, *given]))}".removesuffix("#")
+
+
+def place_of(url: str) -> tuple[str, dict[str, str]]:
+    """The server, spelled in one way, and those settings that say which weights it is."""
+    parts = urlsplit(url)
+    settings = _settings(parts.fragment)
+    naming = {key: own for key, own in settings.items() if key in ("name", "revision")}
+    return _base(parts).replace("//localhost", "//127.0.0.1"), naming
+
+
+def check_has_scheme(source: str) -> None:
+    if re.match(r"[^/]*(:\d+|[.@][^/]*)/(.*/)?v1/?(#|$)", source) and not os.path.exists(source):  # noqa: PTH110
+        raise EvalkitError("A server's URL starts with http:// or https://.")
 
 
 @dataclass(frozen=True)
@@ -49,8 +67,7 @@ class Address:
         if parts.query:
             raise EvalkitError("A server's URL takes no query. For a key, add #key_env=VARIABLE.")
         settings = _settings(parts.fragment)
-        base = f"{_origin(parts)}{parts.path.rstrip('/') or '/v1'}"
-        return cls(without_password(url), base, settings, *_credentials(parts, settings))
+        return cls(without_password(url), _base(parts), settings, *_credentials(parts, settings))
 
     @property
     def root(self) -> str:
@@ -104,6 +121,10 @@ def _credentials(
 def _is_meant_for_openais_key(parts: SplitResult) -> bool:
     """Where the `openai` client itself would send it."""
     return _origin(parts) == _origin(urlsplit(os.environ.get("OPENAI_BASE_URL") or _OPENAI))
+
+
+def _base(parts: SplitResult) -> str:
+    return f"{_origin(parts)}{parts.path.rstrip('/') or '/v1'}"
 
 
 def _origin(parts: SplitResult) -> str:

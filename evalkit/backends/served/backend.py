@@ -1,6 +1,7 @@
 """A server behind the backend interface."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -42,6 +43,8 @@ SERVED_VERSION = 1
 # In flight at once. Log-probabilities take far more of a server's memory than generation does.
 _TOKENS_GENERATING, _TOKENS_SCORING = 500_000, 32_000
 _CHARACTERS_PER_TOKEN = 3
+# That every hosted API accepts as a limit.
+_FEWEST_TOKENS = 16
 _CANARY = "Evalkit weighs", " each word of this odd line to know the model again"
 # In nats a token. Sixteen-bit batches differ by less, and most other weights by more.
 _OTHER_WEIGHTS = 0.1
@@ -73,9 +76,17 @@ class ServedBackend(DirectBackend):
             template=template_digest(rendered) if rendered else "",
             canary=self._canary(),
         )
+        place = self._address.base
+        if server.is_known:
+            # It describes its weights, so it is known again on another port.
+            place = re.sub(r":\d+(?=/)", "", place)
+        elif self._revision:
+            # An alias can move to other weights, which only the name in a reply shows.
+            self._answered_as = server.write(Generate("Hi", _FEWEST_TOKENS), ()).model
+        weights = place, server.name, self._signature, self._revision, self._answered_as
         self._info = ModelInfo(
             self._address.shown,
-            digest(server.name, self._signature, self._revision or self._address.base),
+            server.digest() or digest(*weights),
             server.precision,
             server.engine,
             served_name=server.name,

@@ -14,6 +14,7 @@ UNSTATED = "an unstated precision"
 _MOST_STOPS = 4
 # Some hosted models refuse these. Leaving them out changes nothing that is measured.
 _DISPENSABLE = ("stop", "seed", "frequency_penalty", "presence_penalty")
+_LENGTH = ("length", "max_tokens", "max_output_tokens", "model_length")
 
 
 class Written(NamedTuple):
@@ -79,10 +80,11 @@ class Server:
         (choice,) = reply["choices"]
         message = choice["message"] if request.chat else {"content": choice["text"]}
         usage = reply.get("usage") or {}
+        reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
         return Written(
-            message.get("content"),
+            _joined(message.get("content")),
             message.get("reasoning") or message.get("reasoning_content") or "",
-            "refusal" if message.get("refusal") else choice.get("finish_reason"),
+            reason and ("length" if reason.lower() in _LENGTH else reason.lower()),
             usage.get("prompt_tokens"),
             usage.get("completion_tokens"),
             reply.get("model"),
@@ -129,6 +131,13 @@ class Server:
                 if self.is_known or error.parameter not in droppable & sent.keys():
                     raise
                 self._refused.add(str(error.parameter))
+
+
+def _joined(content: str | list[Json] | None) -> str | None:
+    """Some APIs give a list of parts, among which can be thinking."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part["type"] == "text")
+    return content
 
 
 def cards_of(client: Client) -> list[Json]:
