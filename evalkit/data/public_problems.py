@@ -14,7 +14,7 @@ _BOXED = r"Please reason step by step, and put your final answer within \boxed{}
 _GSM8K = Style("number", _BOXED, shots=5)
 _MATH = replace(_GSM8K, grader="math", max_new_tokens=2048)
 _AIME = replace(_MATH, max_new_tokens=4096)
-STARTER_SUMS = Style("number", "Answer in one short sentence.", shots=3, max_new_tokens=96)
+STARTER_SUMS = Style("number", "Give the result in one sentence.", shots=3, max_new_tokens=96)
 
 
 @dataclass(frozen=True)
