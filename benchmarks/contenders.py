@@ -14,7 +14,6 @@ import transformers
 import evalkit
 from evalkit import progress
 from evalkit.backends.transformers.kernels import onednn_layout, onednn_product
-from evalkit.backends.transformers.tree import build_tree
 
 Pairs = list[tuple[str, str]]
 WARM_UP = ("Warm up. " * 120, " Go")
@@ -51,20 +50,26 @@ def _model(name: str, dtype: str) -> Any:
     return model
 
 
+def _evalkit_run(model: Any, requests: list[Any]) -> Timing:
+    built = model.backend.uncached.engine.model
+    # Of a layer's experts, a token meets only some.
+    used = getattr(built.config, "num_experts_per_tok", 1) / getattr(built.config, "num_experts", 1)
+    weights = built.base_model.layers.named_parameters()
+    body = sum(own.numel() * (used if ".experts." in name else 1) for name, own in weights)
+    fed: list[int] = []
+    read: list[int] = []
+    embeddings, head = built.get_input_embeddings(), built.get_output_embeddings()
+    with (
+        embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())),
+        head.register_forward_hook(lambda _, __, logits: read.append(logits.numel())),
+    ):
+        timing = timed(lambda: [answer.value for answer in model.ask(requests, "", fresh=True)])
+    operations = 2 * (body * sum(fed) + head.in_features * sum(read))
+    return timing._replace(tokens=sum(fed), operations=operations)
+
+
 def evalkit_likelihoods(name: str, dtype: str, pairs: Pairs) -> Timing:
-    model = _model(name, dtype)
-    engine = model.backend.uncached.engine
-    tree = build_tree(engine.encoder.continuations(pairs))
-    body = sum(p.numel() for p in engine.model.base_model.layers.parameters())
-    head = engine.model.get_output_embeddings().weight.numel()
-    return timed(
-        lambda: [
-            answer.value
-            for answer in model.ask([evalkit.Loglikelihood(*p) for p in pairs], "", fresh=True)
-        ],
-        tokens=len(tree),
-        operations=2 * (body * len(tree) + head * len(set(tree.read_node))),
-    )
+    return _evalkit_run(_model(name, dtype), [evalkit.Loglikelihood(*pair) for pair in pairs])
 
 
 @cache
@@ -121,20 +126,8 @@ def gsm8k_work(name: str, data_dir: str | None) -> dict[str, tuple[list[str], li
 
 
 def evalkit_answers(name: str, prompts: list[str], stops: list[str], tokens: int) -> Timing:
-    model = _model(name, "float32")
     requests = [evalkit.Generate(prompt, tokens, stop=stops, chat=False) for prompt in prompts]
-    layers = model.backend.uncached.engine.model
-    body = sum(p.numel() for p in layers.base_model.layers.parameters())
-    fed: list[int] = []
-    read: list[int] = []
-    embeddings, head = layers.get_input_embeddings(), layers.get_output_embeddings()
-    with (
-        embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())),
-        head.register_forward_pre_hook(lambda _, args: read.append(args[0].shape[1])),
-    ):
-        timing = timed(lambda: [answer.value for answer in model.ask(requests, "", fresh=True)])
-    operations = 2 * (body * sum(fed) + head.weight.numel() * sum(read))
-    return timing._replace(tokens=sum(fed), operations=operations)
+    return _evalkit_run(_model(name, "float32"), requests)
 
 
 def harness_answers(

@@ -1,50 +1,32 @@
 """Parity and speed on a GPU, with no network: a real-shaped model with random weights.
 
-python benchmarks/gpu.py [--shape 1b|8b|tiny] [--device cuda] [--benchmark NAME --data-dir DIR]
+python benchmarks/gpu.py [--shape 1b|8b|hybrid|experts|tiny] [--device cuda] [--benchmark NAME]
 """
 
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tokenizers
 import torch
 import transformers
+from shapes import SHAPES, random_model
 
 import evalkit
 
 Pairs = list[tuple[str, str]]
-# Hidden size, MLP size, layers, heads and vocabulary, as in Llama 3.2 1B and Llama 3.1 8B.
-SHAPES = {
-    "tiny": (64, 128, 2, 8, 2000),
-    "1b": (2048, 8192, 16, 32, 128_256),
-    "8b": (4096, 14_336, 32, 32, 128_256),
-}
-
-
-def random_model(shape: str, device: str, family: str = "llama", **settings: Any) -> Any:
-    names = (
-        "hidden_size",
-        "intermediate_size",
-        "num_hidden_layers",
-        "num_attention_heads",
-        "vocab_size",
-    )
-    sizes = dict(zip(names, SHAPES[shape], strict=True))
-    config = transformers.AutoConfig.for_model(
-        family, **sizes, num_key_value_heads=8, max_position_embeddings=8192, **settings
-    )
-    torch.manual_seed(0)
-    with torch.device(device):
-        return transformers.AutoModelForCausalLM.from_config(config).eval()
+NEW_TOKENS = 64
 
 
 def trained_tokenizer(pairs: Pairs, size: int) -> Any:
     core = tokenizers.ByteLevelBPETokenizer()
-    core.train_from_iterator(map("".join, pairs), vocab_size=size, show_progress=False)
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=core._tokenizer)
+    core.train_from_iterator(
+        map("".join, pairs), vocab_size=size, show_progress=False, special_tokens=["<pad>"]
+    )
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core._tokenizer, pad_token="<pad>")
 
 
 @torch.no_grad()
@@ -64,6 +46,21 @@ def per_choice_loop(model: Any, tokenizer: Any, pairs: Pairs, batch_size: int) -
             log_probs = logits[row, start - 1 : stop - 1].float().log_softmax(-1)
             sums[index] = log_probs.gather(1, ids[row, start:stop, None]).sum()
     return sums.tolist()
+
+
+@torch.no_grad()
+def padded_generation(model: Any, tokenizer: Any, prompts: list[str], batch_size: int) -> list[str]:
+    texts = []
+    for first in range(0, len(prompts), batch_size):
+        batch = prompts[first : first + batch_size]
+        inputs = tokenizer(batch, padding=True, padding_side="left", return_tensors="pt")
+        output = model.generate(
+            **inputs.to(model.device), max_new_tokens=NEW_TOKENS, do_sample=False
+        )
+        texts += tokenizer.batch_decode(
+            output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True
+        )
+    return texts
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -87,23 +84,34 @@ def main() -> None:
     items = evalkit.load_benchmark(given.benchmark, given.data_dir).sample(given.limit)
     texts = [evalkit.load_prompt(p)(item) for p in ("type0", "type2", "type5") for item in items]
     pairs = [(text.context, choice) for text in texts for choice in text.continuations]
-    tokenizer = trained_tokenizer(pairs, SHAPES[given.shape][-1])
+    prompts = [text.context for text in texts][:512]
+    built = random_model(given.shape, given.device, eos_token_id=None)
+    tokenizer = trained_tokenizer(pairs, built.config.vocab_size)
 
-    for family, settings in (("mistral", {"sliding_window": 32}), ("llama", {})):
-        built = random_model(given.shape, given.device, family, **settings)
-        own = evalkit.load_model(built, tokenizer=tokenizer).loglikelihood(pairs[:200])
-        largest = np.abs(np.subtract(own, per_choice_loop(built, tokenizer, pairs[:200], 1))).max()
-        print(f"{family} in float32: within {largest:.1e} of the one-by-one loop (target: 1e-3)")
+    model = evalkit.load_model(built, tokenizer=tokenizer)
+    expected = per_choice_loop(built, tokenizer, pairs[:200], 1)
+    largest = np.abs(np.subtract(model.loglikelihood(pairs[:200]), expected)).max()
+    print(
+        f"float32, by {model.backend.engine.way}: within {largest:.1e} of the loop (target: 1e-3)"
+    )
+    own = model.generate(prompts[:8], max_new_tokens=NEW_TOKENS, chat=False)
+    same = sum(map(str.__eq__, own, padded_generation(built, tokenizer, prompts[:8], 1)))
+    print(f"float32: {same} of {len(own)} greedy answers are transformers' own")
 
     model = evalkit.load_model(built.bfloat16(), tokenizer=tokenizer)
-    peer = min(
-        seconds(lambda n=n: per_choice_loop(built, tokenizer, pairs, n)) for n in (16, 64, 256)
-    )
-    ours = seconds(lambda: model.loglikelihood(pairs))
-    print(
-        f"{len(pairs):,} requests in bfloat16: {peer:.2f} s against {ours:.2f} s, "
-        f"{peer / ours:.1f}x (target: 4x)"
-    )
+    races = {
+        f"{len(pairs):,} likelihoods (target: 4x)": (
+            partial(per_choice_loop, built, tokenizer, pairs),
+            partial(model.loglikelihood, pairs),
+        ),
+        f"{len(prompts):,} answers (target: 2x)": (
+            partial(padded_generation, built, tokenizer, prompts),
+            partial(model.generate, prompts, max_new_tokens=NEW_TOKENS),
+        ),
+    }
+    for work, (plainly, own_way) in races.items():
+        peer, ours = min(seconds(partial(plainly, n)) for n in (16, 64, 256)), seconds(own_way)
+        print(f"{work} in bfloat16: {peer:.2f} s against {ours:.2f} s, {peer / ours:.1f}x")
 
 
 if __name__ == "__main__":

@@ -13,13 +13,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import Any
 
 import contenders
 from contenders import Pairs, Timing
+from shapes import save_random_model
 
 import evalkit
 from evalkit.data.exchanges import read_exchanges
@@ -86,13 +87,19 @@ class Race:
         row("win rate", len(references), size, peer, self.own(contenders.evalkit_duel, *arguments))
 
     def generation(self) -> None:
-        for work, (prompts, stops) in self.peer(
-            contenders.gsm8k_work, self.model, self.data_dir
-        ).items():
-            arguments = self.model, prompts, stops, 128
-            size, peer = self._best(contenders.harness_answers, arguments, self.batch_sizes[-2:])
-            own = self.own(contenders.evalkit_answers, *arguments)
-            row(work, len(prompts), size, peer, own, self.own(contenders.ceiling, "float32"))
+        for work, (prompts, stops) in self._gsm8k().items():
+            self._answers(work, prompts, stops)
+
+    def shapes(self) -> None:
+        for shape in ("hybrid", "experts"):
+            folder = self.own(save_random_model, shape, self.model, f"{self.scratch}/{shape}")
+            race = replace(self, model=folder)
+            for name in ("arc_challenge", "mmlu"):
+                pairs = self._pairs(name, SAMPLES[name], "type0")
+                race._likelihoods(f"{shape}: {name} type0", SAMPLES[name], "float32", pairs)
+            for work, count in (("gsm8k bare", 32), ("gsm8k_cot", 16)):
+                prompts, stops = self._gsm8k()[work]
+                race._answers(f"{shape}: {work}", prompts[:count], stops)
 
     def memory(self) -> Iterator[str]:
         arguments = self.model, "float32", self._pairs("musr", 1, "type0")
@@ -152,6 +159,15 @@ class Race:
         row(work, count * self.scale, size, peer, own, self.own(contenders.ceiling, dtype))
         return size, peer, own
 
+    def _gsm8k(self) -> dict[str, tuple[list[str], list[str]]]:
+        return self.peer(contenders.gsm8k_work, self.model, self.data_dir)
+
+    def _answers(self, work: str, prompts: list[str], stops: list[str]) -> None:
+        arguments = self.model, prompts, stops, 128
+        size, peer = self._best(contenders.harness_answers, arguments, self.batch_sizes[-2:])
+        own = self.own(contenders.evalkit_answers, *arguments)
+        row(work, len(prompts), size, peer, own, self.own(contenders.ceiling, "float32"))
+
     def _best(
         self, work: Callable[..., Timing], arguments: Any, sizes: list[int]
     ) -> tuple[int, Timing]:
@@ -194,7 +210,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--data-dir")
     parser.add_argument(
-        "--only", default="float32,bfloat16,letters,rewards,win_rate,generation,memory,rerun"
+        "--only", default="float32,bfloat16,letters,rewards,win_rate,generation,shapes,memory,rerun"
     )
     parser.add_argument("--prompts", default="type0,type2,type5")
     parser.add_argument("--batch-sizes", default="1,8,32", help="tried for the peer")

@@ -46,6 +46,8 @@ class Settings:
     truncate: bool = False
     cache: bool = True
     early_stop: bool = False
+    # Whether the run will score `type0_letter`, whose tokens `type0` computes anyway.
+    wants_letters: bool = False
     # The folder of the eval that is running, from which its project and fixtures are found.
     eval_folder: Path | None = None
     uncaptured: Uncaptured = field(default=nullcontext)

@@ -77,7 +77,7 @@ def evaluate(
         )
     items = read_benchmark(cast(BenchmarkSource, benchmark), settings).sample(settings.limit)
     renderer = open_prompt(prompt, settings, shots, chat, system)
-    task = MultipleChoice(open_model(model, settings), items, renderer, rotate, settings.truncate)
+    task = MultipleChoice(open_model(model, settings), items, renderer, rotate, settings)
     return collected(task, ChoiceResult, settings.early_stop)
 
 

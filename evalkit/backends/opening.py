@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar, cast
 
 from evalkit.backends.cached import Cached, cached
 from evalkit.backends.model import Model
@@ -16,6 +16,8 @@ from evalkit.backends.transformers.backend import CheckpointBackend, LiveBackend
 from evalkit.backends.transformers.spec import HeadKind, Spec
 from evalkit.errors import EvalkitError
 from evalkit.settings import PathLike, Settings
+
+T = TypeVar("T")
 
 # torch's and transformers' own types, by their shape: naming them would import torch.
 
@@ -57,6 +59,12 @@ class Loading:
     is_for_one_run: bool = False
 
 
+def unwrapped(source: T) -> T:
+    """A transformers model without DataParallel's or DistributedDataParallel's wrapper."""
+    inner = getattr(source, "module", None)
+    return cast(T, inner) if hasattr(inner, "get_input_embeddings") else source
+
+
 def open_model(
     source: ModelSource, settings: Settings, how: Loading | None = None, head: HeadKind = "language"
 ) -> Model:
@@ -76,7 +84,9 @@ def _opened(
     if isinstance(source, Model):
         match _innermost(source.backend):
             case CheckpointBackend(spec=own):
-                source = own.checkpoint.source
+                source = (
+                    own.checkpoint.whereabouts if own.checkpoint.base else own.checkpoint.source
+                )
                 how = replace(how, device=how.device or own.device, dtype=how.dtype or own.dtype)
             case inner if head == "language" and not isinstance(inner, LiveBackend):
                 return source
@@ -89,7 +99,7 @@ def _opened(
     if isinstance(source, str | os.PathLike):
         backend = _from_checkpoint(os.fspath(source), settings, how, head, policy)
     else:
-        backend = _from_memory(source, how, head, policy)
+        backend = _from_memory(unwrapped(source), how, head, policy)
     return Model(cached(backend, on_disk=settings.cache), settings.uncaptured)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
-from evalkit.backends.opening import ModelSource, open_model
+from evalkit.backends.opening import ModelSource, open_model, unwrapped
 from evalkit.data.problem import Problem
 from evalkit.errors import EvalkitError, unknown
 from evalkit.graders.base import Grader
@@ -62,6 +62,7 @@ def _opened(source: GraderSource, how: Grading, settings: Settings) -> Grader:
             return _PLAIN[source]()
         if "/" not in source and not os.path.isdir(source):  # noqa: PTH112
             raise unknown("grader", source, GRADERS, _OTHERS)
+    source = unwrapped(source)
     is_model = hasattr(source, "generate") or hasattr(source, "loglikelihood")
     if callable(source) and not is_model:
         return Function(source, how.version)

@@ -19,9 +19,9 @@ from evalkit.text import printable
 
 
 def is_checkpoint(baseline: str) -> bool:
-    from evalkit.backends.transformers.checkpoint import holds_model
+    from evalkit.backends.transformers.checkpoint import BASE, holds_model
 
-    path = Path(baseline)
+    path = Path(baseline.partition(BASE)[0])
     if is_url(baseline):
         return True
     if path.is_dir():

@@ -88,7 +88,9 @@ def reward_model(request: pytest.FixtureRequest, _evalkit_reward_model: None) ->
         )
         how = replace(_loading(source, options), version=options.reward_version)
         # The replicas' cards go to the model being judged, if there is one.
-        how = replace(how, replicas=0) if options.model else how
+        # This machine may then have none of its own.
+        if options.model and how.replicas:
+            how = replace(how, replicas=0, device=None if how.device == "cuda" else how.device)
         return open_reward_model(source, current().settings, reading, how)
 
 
@@ -170,7 +172,12 @@ def _benchmarks(options: Options) -> list[str]:
 def _prompts(options: Options) -> list[str]:
     from evalkit.prompts import PROMPTS
 
-    return list(options.prompts or PROMPTS)
+    prompts = list(options.prompts or PROMPTS)
+    if "type0" in prompts and "type0_letter" in prompts[: prompts.index("type0")]:
+        # The letters are read off type0's answers, if those come first.
+        prompts.remove("type0_letter")
+        prompts.insert(prompts.index("type0") + 1, "type0_letter")
+    return prompts
 
 
 def _cases(options: Options) -> list[tuple[str, ...]]:

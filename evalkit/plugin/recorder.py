@@ -147,6 +147,7 @@ class Recorder:
             truncate=options.truncate,
             cache=not options.no_score_cache,
             early_stop=options.early_stop,
+            wants_letters=not options.prompts or "type0_letter" in options.prompts,
             eval_folder=node.path.parent,
             uncaptured=self._uncaptured,
         )

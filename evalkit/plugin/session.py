@@ -119,8 +119,10 @@ class Session:
 
     def name_of(self, option: str) -> str | None:
         """A model's option, as results may store it."""
+        from evalkit.backends.transformers.checkpoint import BASE
+
         source = getattr(self.options, option)
-        return without_password(source) if source else None
+        return without_password(source).partition(BASE)[0] if source else None
 
     def make_way(self) -> None:
         """For this run's report, if it writes one."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias, cast
 
-from evalkit.backends.opening import Loading, ModelSource, open_model, open_reference
+from evalkit.backends.opening import Loading, ModelSource, open_model, open_reference, unwrapped
 from evalkit.errors import EvalkitError, first_line, unknown
 from evalkit.rewards.base import RewardModel
 from evalkit.rewards.functions import RewardFunction, function_model
@@ -39,6 +39,7 @@ def open_reward_model(
 ) -> RewardModel:
     if isinstance(source, RewardModel):
         return source
+    source = unwrapped(source)
     reading, how = reading or Reading(), how or Loading()
     is_rlhflow = isinstance(source, str) and "pair-preference-model" in source
     kind = _kind(reading, is_rlhflow)

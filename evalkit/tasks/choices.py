@@ -18,6 +18,7 @@ from evalkit.results.outcomes import Outcome
 from evalkit.results.result import Result
 from evalkit.results.score import Score
 from evalkit.results.setup import Setup
+from evalkit.settings import Settings
 from evalkit.tasks.kinds import CHOICES
 from evalkit.tasks.measurement import ENOUGH_TO_TELL, Questioning, counted
 
@@ -53,7 +54,7 @@ class MultipleChoice(Questioning[Item, float]):
     """With `rotate`, each item is scored with its options in every cyclic order, and averaged."""
 
     def __init__(
-        self, model: Model, items: Benchmark, renderer: Renderer, rotate: bool, truncate: bool
+        self, model: Model, items: Benchmark, renderer: Renderer, rotate: bool, settings: Settings
     ) -> None:
         chat = model.uses_chat(renderer.chat)
         orders = [item.rotations() if rotate else [item] for item in items]
@@ -61,7 +62,10 @@ class MultipleChoice(Questioning[Item, float]):
         texts = renderer.render_all([order for own in orders for order in own], examples)
         self._showings = [[_Showing(order, next(texts)) for order in own] for own in orders]
         self._prompts = [digest([showing.text for showing in own]) for own in self._showings]
-        self._truncate = truncate
+        self._truncate = truncate = settings.truncate
+        # With examples the two prompts differ, and an uncached answer would be lost.
+        is_kept = model.backend.cache_key is not None and not renderer.shots
+        self._also_letters = settings.wants_letters and renderer.name == "type0" and is_kept
         setup = Setup(
             CHOICES,
             items.name,
@@ -77,11 +81,13 @@ class MultipleChoice(Questioning[Item, float]):
         return self._prompts[row]
 
     def requests(self, row: int) -> list[Loglikelihood]:
-        return [
-            Loglikelihood(text.context, continuation, truncate=self._truncate)
-            for _, text in self._showings[row]
-            for continuation in text.continuations
+        pairs = [
+            (text.context, own) for _, text in self._showings[row] for own in text.continuations
         ]
+        if self._also_letters:
+            # They begin the answers, so they cost nothing now, and the cache has them later.
+            pairs += [(context, answer.partition(".")[0]) for context, answer in pairs]
+        return [Loglikelihood(*pair, truncate=self._truncate) for pair in pairs]
 
     def grade(self, row: int, answers: list[float]) -> Outcome:
         """Scores are means over the option orders. The other columns are of the item's own."""

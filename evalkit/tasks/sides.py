@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, TypeGuard, cast
 
 from evalkit.backends.model import Model
-from evalkit.backends.opening import ModelSource, open_model
+from evalkit.backends.opening import ModelSource, open_model, unwrapped
 from evalkit.backends.protocol import Answer, Generate
 from evalkit.backends.served.address import is_url
 from evalkit.conversation import Prompt, with_system
@@ -118,7 +118,7 @@ def open_side(
 def is_model(side: object, settings: Settings) -> TypeGuard[ModelSource]:
     if isinstance(side, str | os.PathLike):
         return is_url(side) or Source.parse(side, settings).path is None
-    return hasattr(side, "generate") or hasattr(side, "loglikelihood")
+    return hasattr(unwrapped(side), "generate") or hasattr(side, "loglikelihood")
 
 
 def _matched(given: Dataset[Exchange], items: Dataset[Exchange]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import evalkit
 from evalkit.backends.transformers import attention
 from evalkit.backends.transformers.budget import Budget
-from evalkit.backends.transformers.families import SHARING_FAMILIES
+from evalkit.backends.transformers.kernels import KNOWN_FAMILIES
 from tests import tiny
 
 WINDOW = {"sliding_window": 5}
@@ -70,14 +70,92 @@ SHARING = {
     "smollm3": {**WINDOW, "use_sliding_window": True, "no_rope_layer_interval": 2},
     "starcoder2": WINDOW,
 }
-PLAIN = {
+VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+QWEN_VISION = {
+    "depth": 1,
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_heads": 2,
+    "out_hidden_size": 32,
+}
+MROPE = rope("default", mrope_section=[2, 1, 1], partial_rotary_factor=1.0)
+SPARSE = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
+DELTA = {
+    "layer_types": ["linear_attention", "full_attention"],
+    **{f"linear_{part}_head_dim": 8 for part in ("key", "value")},
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+LATENT = {
+    "kv_lora_rank": 8,
+    "q_lora_rank": 8,
+    "qk_rope_head_dim": 4,
+    "qk_nope_head_dim": 4,
+    "v_head_dim": 8,
+}
+MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 8}
+
+
+def multimodal(vision, **text):
+    return {
+        "auto": "AutoModelForImageTextToText",
+        "sizes": {},
+        "text_config": tiny.SIZES | text,
+        "vision_config": vision,
+    }
+
+
+SHARING |= {
+    "deepseek_v3": {
+        "sizes": HEADS | {"intermediate_size": 48, "num_key_value_heads": 4},
+        "n_routed_experts": 4,
+        "n_group": 1,
+        "topk_group": 1,
+        "first_k_dense_replace": 1,
+        **SPARSE | LATENT,
+    },
+    "gemma4_text": MIXED
+    | {"vocab_size_per_layer_input": 300, "hidden_size_per_layer_input": 8, "global_head_dim": 16},
+    "glm4_moe": SPARSE | {"n_routed_experts": 4},
+    "ministral3": {},
+    "olmoe": {"num_experts": 4, "num_experts_per_tok": 2},
+    "mistral3": multimodal(VISION | {"model_type": "pixtral", "head_dim": 8}, model_type="mistral"),
+    "qwen2_5_vl": multimodal(QWEN_VISION, **MROPE),
+    "qwen3_vl": multimodal(QWEN_VISION | {"deepstack_visual_indexes": []}, **MROPE),
+    "llama/dynamic": rope("dynamic", factor=3.0) | {"max_position_embeddings": 24},
+    "phi3/longrope": {
+        "original_max_position_embeddings": 12,
+        **rope("longrope", short_factor=[1.0] * 4, long_factor=[9.0] * 4),
+    },
+    "gptj": {"sizes": HEADS, "rotary_dim": 4},
+    "exaone4": MIXED,
+    "seed_oss": {},
+}
+COPYING = {
     "bloom": {"sizes": HEADS},
     "mpt": {"sizes": HEADS},
     "falcon": {"sizes": HEADS, "alibi": True},
-    "gptj": {"sizes": HEADS, "rotary_dim": 4},
+    "stablelm": {},
     "gpt_neo": {"sizes": HEADS, "attention_types": [[["global", "local"], 1]], "window_size": 5},
     "gpt_oss": {**WINDOW, **EXPERTS},
+    "granitemoehybrid": MAMBA
+    | {
+        "layer_types": ["mamba", "attention"],
+        "num_local_experts": 2,
+        "shared_intermediate_size": 16,
+    },
     "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "llama4_text": {"intermediate_size_mlp": 48, "num_local_experts": 2, "attention_chunk_size": 7},
+    "qwen3_5": multimodal(QWEN_VISION, **DELTA, **MROPE),
+    "qwen3_next": DELTA | SPARSE | {"num_experts": 4, "shared_expert_intermediate_size": 16},
+    "qwen3_5_text": DELTA | MROPE,
+}
+PLAIN = {
     "jamba": {
         "attn_layer_period": 2,
         "attn_layer_offset": 1,
@@ -86,12 +164,11 @@ PLAIN = {
     },
     "mamba": {"sizes": BARE, "state_size": 4},
     "rwkv": {"sizes": BARE, "attention_hidden_size": 32, "intermediate_size": 48},
-    "llama/dynamic": rope("dynamic", factor=2.0),
-    "phi3/longrope": {
-        "original_max_position_embeddings": 12,
-        **rope("longrope", short_factor=[1.0] * 4, long_factor=[9.0] * 4),
-    },
 }
+FAMILIES = SHARING | COPYING | PLAIN
+WAYS = (
+    dict.fromkeys(SHARING, "tree") | dict.fromkeys(COPYING, "copies") | dict.fromkeys(PLAIN, "none")
+)
 
 # Few letters, so that requests share prefixes, repeat, and lie inside one another.
 PAIRS = st.lists(
@@ -103,7 +180,7 @@ PAIRS = st.lists(
 
 @cache
 def loaded(name):
-    built = tiny.model(name.partition("/")[0], **(SHARING | PLAIN)[name])
+    built = tiny.model(name.partition("/")[0], **FAMILIES[name])
     return built, evalkit.load_model(built, tokenizer=tiny.shared_tokenizer())
 
 
@@ -120,19 +197,59 @@ def assert_equals_one_by_one(built, model, pairs):
     assert model.loglikelihood(pairs) == pytest.approx(expected, abs=3e-4)
 
 
-@pytest.mark.parametrize("name", SHARING | PLAIN)
+@pytest.mark.parametrize("name", FAMILIES)
 @settings(max_examples=10)
 @given(pairs=PAIRS, tokens=st.sampled_from([3, 16, 512]), logit_rows=st.sampled_from([2, 512]))
 def test_equals_one_by_one(name, pairs, tokens, logit_rows):
     built, model = loaded(name)
-    assert model.backend.uncached.engine.shares_prefixes == (name in SHARING)
+    assert model.backend.uncached.engine.way == WAYS[name]
     model.backend.uncached.engine.budget = Budget(tokens, logit_rows)
     beyond_any_window = [("ab" * 9 + "a", "cabcab"), ("ab" * 9 + "b", "c")]
     assert_equals_one_by_one(built, model, pairs + beyond_any_window)
 
 
-def test_every_sharing_family_is_checked_above():
-    assert {name.partition("/")[0] for name in SHARING} == SHARING_FAMILIES
+@pytest.mark.parametrize("name", [name for name in SHARING | COPYING if name != "llama/dynamic"])
+def test_a_question_is_read_once_for_all_its_choices(name):
+    built, model = loaded(name)
+    model.backend.uncached.engine.budget = Budget(512, 512)
+    items = [evalkit.Item(f"{n} {'Why? ' * 20}", list("abcdefghij"), 0) for n in (7, 88, 999)]
+    texts = list(map(evalkit.load_prompt("type5"), items))
+    pairs = [(text.context, answer) for text in texts for answer in text.continuations]
+    fed = []
+    with built.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: fed.append(ids[0].numel())
+    ):
+        scores = model.loglikelihood(pairs)
+    assert 8 * sum(fed) < sum(len(context) for context, _ in pairs)
+    expected = [tiny.text_log_likelihood(built, *pair) for pair in pairs[::7]]
+    assert scores[::7] == pytest.approx(expected, abs=1e-3)
+
+
+def test_every_known_family_is_checked_here():
+    assert {name.partition("/")[0] for name in FAMILIES} >= KNOWN_FAMILIES
+
+
+@pytest.mark.parametrize("name", ["llama", "stablelm", "lfm2", "qwen3_next", "gpt_oss", "jamba"])
+def test_sixteen_bits_take_the_same_way(name):
+    built = tiny.model(name, **FAMILIES[name]).bfloat16()
+    assert (
+        evalkit.load_model(built, tokenizer=tiny.shared_tokenizer()).backend.engine.way
+        == WAYS[name]
+    )
+
+
+def test_a_way_that_transformers_breaks_is_not_used(monkeypatch):
+    def way(built):
+        return evalkit.load_model(built, tokenizer=tiny.shared_tokenizer()).backend.engine.way
+
+    attend = attention.Pack.attend
+    monkeypatch.setattr(
+        attention.Pack, "attend", lambda *own, **options: attend(*own, **options | {"window": None})
+    )
+    built = tiny.model("mistral", sliding_window=1024)
+    assert (way(tiny.model()), way(built), built.config.sliding_window) == ("tree", "copies", 1024)
+    monkeypatch.setattr("evalkit.backends.transformers.copying.deepcopy", lambda cache: None)
+    assert way(built) == way(tiny.model("llama4_text", **COPYING["llama4_text"])) == "none"
 
 
 @pytest.mark.parametrize("name", ["llama", "mistral", "gemma2"])
@@ -197,14 +314,15 @@ PREFIX = "shared by several"
 PROMPTS = ["a", "abc", "zz", "xy", "w" * 40, *(PREFIX + end for end in ("", "!", "?", " more"))]
 
 
-@pytest.mark.parametrize("name", SHARING | PLAIN)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_generation_equals_transformers_own_one_by_one(name, monkeypatch):
     built, _ = loaded(name)
     tokenizer = tiny.tokenizer(chat=None)
     # Many stop tokens, so that answers end at different steps.
     stops = list(range(1, tiny.VOCABULARY, 14))
     monkeypatch.setattr(built.generation_config, "eos_token_id", stops)
-    monkeypatch.setattr("evalkit.backends.transformers.stems.LEAST_SAVING", 8)
+    for module in ("decoding", "copying"):
+        monkeypatch.setattr(f"evalkit.backends.transformers.{module}._LEAST_SAVING", 8)
     expected = []
     for prompt in PROMPTS:
         inputs = torch.tensor([tokenizer.encode(prompt)])
@@ -217,7 +335,7 @@ def test_generation_equals_transformers_own_one_by_one(name, monkeypatch):
         assert model.generate(PROMPTS[::order], max_new_tokens=12, chat=False) == expected[::order]
 
 
-@pytest.mark.parametrize("name", [name for name in SHARING if "/" not in name])
+@pytest.mark.parametrize("name", [name for name in SHARING | COPYING if "/" not in name])
 def test_saved_checkpoints_score_the_same_on_any_kernels(name, kernels, tmp_path):
     built, _ = loaded(name)
     model = evalkit.load_model(tiny.save(tmp_path, built))

@@ -104,7 +104,7 @@ def test_replies(written, expected):
     assert read_reply(written).answer == expected
 
 
-@pytest.mark.parametrize("family", ["llama", "gptj"])
+@pytest.mark.parametrize("family", ["llama", "stablelm"])
 def test_a_repeated_prompt_is_sampled_anew_and_read_once(family, forward_calls):
     model = endless(family, rotary_dim=4)
     forward_calls.clear()
@@ -151,7 +151,7 @@ def test_no_batch_stem_or_shortage_of_memory_changes_an_answer(
     alone = model.generate(prompts, **how)
     model.backend.engine.budget = Budget(16, 512, answers, cache_bytes)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("evalkit.backends.transformers.stems.LEAST_SAVING", 8)
+        patch.setattr(decoding, "_LEAST_SAVING", 8)
         patch.setattr(decoding, "_SPARE_PAGES", 0)
         assert model.generate(prompts, **how) == alone
 

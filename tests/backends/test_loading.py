@@ -83,7 +83,7 @@ def test_remote_code_runs_only_when_asked_for(copy, tmp_path):
     assert not marker.exists()
     model = evalkit.load_model(copy, trust_remote_code=True)
     assert marker.exists()
-    assert not model.backend.uncached.engine.shares_prefixes
+    assert model.backend.uncached.engine.way == "none"
 
 
 def without_a_layer(folder):

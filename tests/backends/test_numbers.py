@@ -31,7 +31,7 @@ def test_each_distinct_prefix_is_computed_once_across_packs(forward_calls):
     assert sum(tokens.numel() for tokens in forward_calls) == 50 + len("abdf")
 
 
-@pytest.mark.parametrize("family", ["llama", "gptj"])
+@pytest.mark.parametrize("family", ["llama", "stablelm"])
 def test_the_head_sees_scored_positions_only(family):
     built = tiny.model(family, rotary_dim=4)
     model = wrapped(built)
@@ -82,7 +82,7 @@ def test_a_model_that_sees_the_answer_is_refused():
         wrapped(tiny.model("bert", is_decoder=False))
 
 
-@pytest.mark.parametrize("family", ["llama", "gptj"])
+@pytest.mark.parametrize("family", ["llama", "stablelm"])
 def test_out_of_memory_retries_with_less(family):
     built = tiny.model(family, rotary_dim=4)
     model = wrapped(built)
@@ -121,7 +121,7 @@ def test_a_model_in_memory_is_left_as_it_was_and_followed_as_it_trains():
     assert model.info.digest != digest
 
 
-@pytest.mark.parametrize("family", ["llama", "gptj"])
+@pytest.mark.parametrize("family", ["llama", "stablelm"])
 def test_samples_are_seeded_by_prompt_whatever_the_batch(family):
     model = wrapped(tiny.model(family, rotary_dim=4))
     options = {"max_new_tokens": 8, "temperature": 1.0}
@@ -130,7 +130,7 @@ def test_samples_are_seeded_by_prompt_whatever_the_batch(family):
     assert model.generate(["two"], seed=2, **options) != together[1:2]
 
 
-@pytest.mark.parametrize("family", ["llama", "gptj"])
+@pytest.mark.parametrize("family", ["llama", "stablelm"])
 def test_generation_ignores_the_checkpoints_own_sampling(family):
     built = tiny.model(family, rotary_dim=4)
     greedy = wrapped(built).generate(["hello"], max_new_tokens=20)

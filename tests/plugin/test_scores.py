@@ -104,7 +104,10 @@ def test_results_say_what_produced_them(evals, checkpoint, monkeypatch):
     stored = json.loads(text)
     assert (stored["format"], stored["version"]) == ("evalkit-results", 2)
     digest = evalkit.load_model(checkpoint).info.digest
+    assert stored["model"].pop("template")
     assert stored["model"] == {
+        "served_name": "",
+        "is_pinned": True,
         "name": str(checkpoint),
         "digest": digest,
         "dtype": "float32",
@@ -162,3 +165,17 @@ def test_a_users_test_that_needs_a_reward_model_is_a_usage_error(pytester):
     result = pytester.runpytest()
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*need --reward-model X*"])
+
+
+@pytest.mark.parametrize("prompts", ["type0,type0_letter", "type0_letter,type0"])
+def test_a_run_reads_the_letters_off_the_whole_answers(evals, forward_calls, monkeypatch, prompts):
+    def run(prompts):
+        monkeypatch.setenv("EVALKIT_CACHE_DIR", prompts)
+        forward_calls.clear()
+        evals(f"--prompts={prompts}", "--limit=20", "--report=out")
+        letters = evalkit.load_results("out").items.query("prompt == 'type0_letter'")
+        return sum(tokens.numel() for tokens in forward_calls), letters.loglikelihoods.sum()
+
+    fed, letters = run(prompts)
+    assert fed == run("type0")[0]
+    assert letters == pytest.approx(run("type0_letter")[1], abs=1e-4)

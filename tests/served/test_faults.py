@@ -184,7 +184,16 @@ def wrong_sums(hosted, pytester):
 
 @pytest.mark.parametrize(
     ("key", "applies"),
-    [("URL", True), ("URL/#m", True), ("URL#revision=1", True), ("m", True), ("m:*", True), ("URL#n", False), ("URL#revision=2", False), ("http://127.0.0.1:*", True)],
+    [
+        ("URL", True),
+        ("URL/#m", True),
+        ("URL#revision=1", True),
+        ("m", True),
+        ("m:*", True),
+        ("URL#n", False),
+        ("URL#revision=2", False),
+        ("http://127.0.0.1:*", True),
+    ],
 )
 def test_a_floor_applies_under_any_name_for_a_served_model(wrong_sums, pytester, key, applies):
     section = f'models."{key.replace("URL", wrong_sums)}".floors.starter_sums'

@@ -196,14 +196,22 @@ def _tree_attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: None,
+    attention_mask: Tensor | None,
     *,
     evalkit_pack: Pack,
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
-    **unused: object,
+    **others: object,
 ) -> tuple[Tensor, None]:
+    # A mask of the layer's own, or sinks or biases, would change what a token attends to.
+    extras = [
+        name
+        for name, own in others.items()
+        if isinstance(own, Tensor) and "position_ids" not in name
+    ]
+    if attention_mask is not None or extras:
+        raise NotImplementedError(f"The tree has no attention with {extras or 'a mask'}.")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     output = evalkit_pack.attend(
         layer, query[0], key[0], value[0], scale=scale, window=sliding_window, softcap=softcap

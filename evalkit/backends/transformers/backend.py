@@ -20,6 +20,7 @@ from evalkit.backends.protocol import (
     RequestType,
     V,
 )
+from evalkit.backends.transformers.quantisation import precision_name
 from evalkit.backends.transformers.spec import HeadKind, Spec
 from evalkit.digest import digest
 from evalkit.identity.models import ModelInfo
@@ -81,8 +82,9 @@ class CheckpointBackend(_EngineBackend):
     def info(self) -> ModelInfo:
         checkpoint, spec = self.spec.checkpoint, self.spec
         folder = checkpoint.folder if checkpoint.is_local else None
+        precision = precision_name(spec.dtype, checkpoint.quantisation)
         return ModelInfo(
-            checkpoint.source, checkpoint.digest, spec.dtype, spec.device, folder=folder
+            checkpoint.source, checkpoint.digest, precision, spec.device, folder=folder
         )
 
     @property

@@ -1,5 +1,6 @@
 """How much goes into one forward pass."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -25,7 +26,8 @@ class Budget:
             weights = sum(weight.numel() for weight in model.parameters()) * model.dtype.itemsize
             cache_bytes = max(cls.cache_bytes, weights // 4)
             return cls(512, max(2**24 // vocabulary, 128), cache_bytes=cache_bytes)
-        free, _ = torch.cuda.mem_get_info(model.device)
+        cards = {weight.device for weight in model.parameters() if weight.is_cuda}
+        free = min(torch.cuda.mem_get_info(card)[0] for card in cards)
         # About 2 MB of activations for each token, and an eighth of the room for float32 logits.
         tokens, logit_rows = min(max(free >> 21, 512), 16384), max(free // 32 // vocabulary, 128)
         return cls(tokens, logit_rows, answers=min(logit_rows, 512), cache_bytes=free // 2)
@@ -34,19 +36,24 @@ class Budget:
     def can_shrink(self) -> bool:
         return max(self.tokens, self.answers) > 1
 
+    def can_keep(self, size: int) -> bool:
+        """Whether so many bytes can stay in memory beside the work."""
+        return size <= self.cache_bytes // 4
+
     def attempt(self, work: Callable[[], T], divisible: bool) -> T | None:
         """Do `work`. Out of memory, halve the budget and give None, so the caller plans again."""
         try:
             return work()
         except RuntimeError as error:
-            # The processor's allocator raises a plain RuntimeError.
-            if not (isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)):
+            # The allocators of the processor and of Apple's GPUs raise a plain RuntimeError.
+            is_said = re.search("allocate memory|out of memory", str(error))
+            if not (isinstance(error, torch.OutOfMemoryError) or is_said):
                 raise
         if not divisible:
             raise EvalkitError(
                 "Out of memory at the smallest batch. Free the device, or pass --dtype bfloat16."
             )
-        torch.cuda.empty_cache()
+        (torch.mps if torch.backends.mps.is_available() else torch.cuda).empty_cache()
         self.tokens, self.logit_rows = max(self.tokens // 2, 1), max(self.logit_rows // 2, 1)
         self.answers, self.cache_bytes = max(self.answers // 2, 1), self.cache_bytes // 2
         return None

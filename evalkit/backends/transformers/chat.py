@@ -1,11 +1,14 @@
 """A tokenizer's chat template, and the tokens that end a turn in it."""
 
 import re
+from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from typing import Any
 
-from evalkit.backends.chat import ChatTemplate
+from jinja2 import TemplateError
+
+from evalkit.backends.chat import PROBE, ChatTemplate
 from evalkit.conversation import Message
 
 _TEMPLATE_DATE = date(2025, 1, 1)
@@ -21,12 +24,22 @@ class TokenizerTemplate(ChatTemplate):
             lambda call: repr(_TEMPLATE_DATE.strftime(call[2])),
             tokenizer.get_chat_template(),
         )
+        # Some multimodal templates take a turn's content only as a list of parts.
+        self._wants_parts = False
+        if not self._shows_the_question():
+            self._wants_parts = True
+            self._wants_parts = self._shows_the_question()
+
+    def _shows_the_question(self) -> bool:
+        with suppress(TemplateError, TypeError):
+            return PROBE[0]["content"] in self.render(PROBE, ask=True)
+        return False
 
     def render(self, turns: list[Message], ask: bool = False, thinking: bool = False) -> str:
         # DeepSeek's and Granite's templates have another name for the switch.
         switches = {"enable_thinking": thinking} | ({"thinking": True} if thinking else {})
         return self._tokenizer.apply_chat_template(
-            turns,
+            list(map(_in_parts, turns)) if self._wants_parts else turns,
             tokenize=False,
             chat_template=self._template,
             add_generation_prompt=ask,
@@ -50,3 +63,7 @@ class TokenizerTemplate(ChatTemplate):
             return ""
         first_line = endings[0].strip().partition("\n")[0]
         return f"\n{first_line}" if endings[0].lstrip(" ").startswith("\n") else first_line
+
+
+def _in_parts(turn: Message) -> dict[str, object]:
+    return {"role": turn["role"], "content": [{"type": "text", "text": turn["content"]}]}

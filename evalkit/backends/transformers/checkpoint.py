@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import xxhash
+from safetensors import SafetensorError, safe_open
 
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError, first_line
@@ -19,6 +22,8 @@ from evalkit.settings import Uncaptured
 
 _TEXT = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.tiktoken", "*.py")
 _WEIGHTS = ("*.safetensors", "*.bin")
+BASE = ":base="
+_FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 _LAYOUTS = ("adapter_config.json", "model.safetensors", "model.safetensors.index.json")
 # Often saved beside the weights, and of no effect on any score.
 _BYSTANDERS = ("trainer_state.json", "*results.json", "training_args.bin", "optimizer*", "evalkit*")
@@ -34,8 +39,13 @@ class Checkpoint:
 
     @classmethod
     def find(cls, source: str, uncaptured: Uncaptured = nullcontext) -> Checkpoint:
-        """`source` is a folder, or a Hub id with an optional `@revision`."""
+        """`source` is a folder, or a Hub id with an optional `@revision`.
+
+        An adapter's can end in `:base=` and another such source.
+        """
+        source, _, named_base = source.partition(BASE)
         folder = Path(source).expanduser()
+        _check_is_no_file(source, folder)
         folder = folder.resolve() if folder.is_dir() else _download(source, uncaptured)
         if not holds_model(folder):
             raise EvalkitError(
@@ -45,7 +55,9 @@ class Checkpoint:
         if Path(source).expanduser().is_dir():
             _check_saved_once(source, folder)
         is_adapter = (folder / "adapter_config.json").exists()
-        base = cls.find(_base_source(source, folder), uncaptured) if is_adapter else None
+        if named_base and not is_adapter:
+            raise EvalkitError(f"{source} is no adapter, so it takes no base.")
+        base = cls._base_of(source, folder, named_base, uncaptured) if is_adapter else None
         # Every byte is read each time: size and mtime can be kept while the weights change.
         try:
             stamps = _stamps(folder)
@@ -56,12 +68,29 @@ class Checkpoint:
         content = digest([file.name for file in stamps], hashes, base.digest if base else None)
         return cls(source, folder, base, content, stamps)
 
+    @classmethod
+    def _base_of(cls, source: str, folder: Path, named: str, uncaptured: Uncaptured) -> Checkpoint:
+        base = named or _base_source(source, folder)
+        try:
+            return cls.find(base, uncaptured)
+        except EvalkitError as error:
+            raise EvalkitError(
+                f'The adapter {source} needs its base model. Say where that is, as in "{source}'
+                f'{BASE}FOLDER". {error}'
+            ) from error
+
     def found_here(self) -> Checkpoint:
         """The same checkpoint, as another machine has it."""
-        here = self.find(str(self.folder) if self.folder.is_dir() else self.source)
+        here = self.find(self.whereabouts)
         if here.digest != self.digest:
             raise EvalkitError(f"A replica's copy of {self.source} differs from this machine's.")
         return here
+
+    @property
+    def whereabouts(self) -> str:
+        """A source that finds it again."""
+        own = str(self.folder) if self.folder.is_dir() else self.source
+        return f"{own}{BASE}{self.base.whereabouts}" if self.base else own
 
     @property
     def is_local(self) -> bool:
@@ -80,7 +109,22 @@ class Checkpoint:
         if self.base:
             return self.base.dtype
         config = _read_json(self.folder / "config.json")
-        return config.get("dtype") or config.get("torch_dtype") or "float32"
+        for own in (config, config.get("text_config") or {}):
+            if stated := own.get("dtype") or own.get("torch_dtype"):
+                return stated
+        sizes: Counter[str] = Counter()
+        for file in filter(lambda file: file.suffix == ".safetensors", self._weight_files):
+            for entry in tensors_in(file).values():
+                sizes[entry["dtype"]] += math.prod(entry["shape"])
+        saved = (_FLOATS[name] for name, _ in sizes.most_common() if name in _FLOATS)
+        return next(saved, "float32")
+
+    @property
+    def quantisation(self) -> dict[str, Any] | None:
+        if self.base:
+            return self.base.quantisation
+        config = _read_json(self.folder / "config.json")
+        return config.get("quantization_config") or config.get("compression_config")
 
     @property
     def tokenizer_folder(self) -> Path:
@@ -89,7 +133,14 @@ class Checkpoint:
 
     @property
     def size(self) -> int:
-        return sum(size for size, _ in self.stamps.values())
+        return sum(self.stamps[file][0] for file in self._weight_files)
+
+    @property
+    def _weight_files(self) -> list[Path]:
+        """Those that are loaded. The same weights can lie beside them in another format."""
+        layouts = ("model*.safetensors", "pytorch_model*.bin")
+        found = ([file for file in self.stamps if file.match(layout)] for layout in layouts)
+        return next(filter(None, found), [])
 
     def check_unchanged(self) -> None:
         """Weights loaded after the files changed would be cached under the old hash."""
@@ -97,6 +148,38 @@ class Checkpoint:
             raise EvalkitError(f"{self.source} changed on disk during the run. Run again.")
         if self.base:
             self.base.check_unchanged()
+
+
+def tensors_in(file: Path) -> dict[str, dict[str, Any]]:
+    """The dtype and shape of each tensor in a safetensors file, read without torch."""
+    try:
+        with safe_open(file, "numpy") as tensors:
+            slices = {name: tensors.get_slice(name) for name in tensors.offset_keys()}
+            return {
+                name: {"dtype": own.get_dtype(), "shape": own.get_shape()}
+                for name, own in slices.items()
+            }
+    except SafetensorError as error:
+        raise EvalkitError(f"Cannot read {file}: {error}. Is it still being written?") from error
+
+
+def _check_is_no_file(source: str, path: Path) -> None:
+    holds_gguf = path.is_dir() and not holds_model(path) and any(path.glob("*.gguf"))
+    if (
+        path.suffix.lower() == ".gguf"
+        or holds_gguf
+        or (source.lower().endswith("-gguf") and not path.exists())
+    ):
+        raise EvalkitError(
+            f"{source} is GGUF, which llama.cpp runs. Start `llama-server -m FILE --port 8080`, "
+            "and pass http://127.0.0.1:8080/v1."
+        )
+    if path.is_file():
+        raise EvalkitError(f"{source} is a file. Name the folder that save_pretrained wrote.")
+    if not path.exists() and (
+        path.is_absolute() or source.startswith(".") or source.partition("@")[0].count("/") > 1
+    ):
+        raise EvalkitError(f"There is no folder {source} (looking from {Path.cwd()}).")
 
 
 def holds_model(folder: Path) -> bool:
@@ -145,7 +228,7 @@ def _base_source(source: str, folder: Path) -> str:
     config = _read_json(folder / "adapter_config.json")
     base = config.get("base_model_name_or_path")
     if not base or Path(base).resolve() == folder:
-        raise EvalkitError(f"{source}: set base_model_name_or_path in its adapter_config.json.")
+        raise EvalkitError(f'{source} does not name its base model. Add "{BASE}FOLDER" to it.')
     pinned = config.get("revision") and not Path(base).is_dir()
     return f"{base}@{config['revision']}" if pinned else base
 

@@ -1,4 +1,4 @@
-"""Generation for models that share prefixes.
+"""Generation for models whose tokens meet only in attention.
 
 Prompts go through the prefix tree, with no padding. Then each step feeds one token for each row.
 A row that finishes makes way for a waiting prompt. A row that memory cannot hold goes back to
@@ -24,6 +24,8 @@ from evalkit.backends.transformers.transcripts import Draft, Transcriber
 from evalkit.backends.transformers.tree import Indices, build_tree
 from evalkit.backends.transformers.walk import walk
 
+# Each stem costs calls of its own at every step, so it must save copies of this many tokens.
+_LEAST_SAVING = 4096
 # Prompts wait until this share of the rows is free, so that reading them fills a pack.
 _REFILL_SHARE = 1 / 8
 # Prompts' keys and values are held twice until they are in pages, so few are read at once.
@@ -32,6 +34,13 @@ _PACKS_PER_REFILL = 8
 _SPARE_PAGES = 2
 # Of the room for pages, which stems can take besides.
 _STEMS_SHARE = 1 / 4
+
+
+def write_in_pages(
+    model: Any, drafts: Sequence[Draft], sampler: Sampler, transcriber: Transcriber, budget: Budget
+) -> Iterator[list[Draft]]:
+    """Yield the drafts as they are finished."""
+    return Decoder(model, sampler, transcriber, budget).write(drafts)
 
 
 class Decoder:
@@ -48,9 +57,10 @@ class Decoder:
         self._pages: Pages | None = None
 
     def write(self, drafts: Sequence[Draft]) -> Iterator[list[Draft]]:
-        """Yield the drafts as they are finished."""
         drafts = sorted(drafts, key=lambda draft: draft.prompt.context.tobytes())
-        stems = find_stems([draft.prompt.context for draft in drafts], self._budget.answers)
+        stems = find_stems(
+            [draft.prompt.context for draft in drafts], self._budget.answers, _LEAST_SAVING
+        )
         self._waiting = deque(map(Row, drafts, stems))
         while self._waiting or self._running:
             if not self._budget.attempt(self._advance, self._budget.can_shrink):
@@ -147,8 +157,7 @@ class Decoder:
         self._append(rows, self._chosen(rows, output.logits[0]), pages)
 
     def _chosen(self, rows: list[Row], logits: Tensor) -> list[int]:
-        seeds, steps = zip(*((row.draft.seed, len(row.draft.tokens)) for row in rows), strict=True)
-        return self._sampler.choose(logits, seeds, steps).tolist()
+        return self._sampler.next_tokens(logits, [row.draft for row in rows])
 
     def _append(self, rows: list[Row], tokens: list[int], pages: Pages) -> None:
         for row, token in zip(rows, tokens, strict=True):
@@ -173,8 +182,8 @@ class Decoder:
         """Each text's last logits and its nodes after the stem, and those nodes' states."""
         tree, model = build_tree([Tokens(text) for text in texts]), self._model
 
-        def forward(inputs: dict[str, Any], positions: Tensor, reads: slice) -> Tensor:
-            return model(**inputs, logits_to_keep=positions).logits[0]
+        def forward(inputs: dict[str, Any], rows: Tensor, reads: slice) -> Tensor:
+            return model(**inputs).logits[0, rows]
 
         known = Path(np.arange(len(stem)), stem.states)
         steps = walk(model, tree, self._budget, forward, known, recovers=False)

@@ -3,6 +3,7 @@
 Each job takes text requests and yields `{request index: answer}` as answers become ready.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,14 +15,21 @@ from torch import nn
 from evalkit.backends.chat import PROBE, template_digest
 from evalkit.backends.protocol import Answer, Answers, Facts, Generate, Mend
 from evalkit.backends.tokens import Tokens
-from evalkit.backends.transformers import plain, shared
+from evalkit.backends.transformers import copying, plain, shared
 from evalkit.backends.transformers.budget import Budget
-from evalkit.backends.transformers.decoding import Decoder
+from evalkit.backends.transformers.decoding import write_in_pages
 from evalkit.backends.transformers.encoder import TokenizerEncoder
-from evalkit.backends.transformers.families import shares_prefixes
 from evalkit.backends.transformers.generation import write_unpadded
 from evalkit.backends.transformers.kernels import tuned
+from evalkit.backends.transformers.lockstep import write_in_lockstep
 from evalkit.backends.transformers.sampling import Sampler
+from evalkit.backends.transformers.sharing import (
+    Compute,
+    Way,
+    has_one_long_rope,
+    same_rope_up_to,
+    way_to_share,
+)
 from evalkit.backends.transformers.spec import HeadKind
 from evalkit.backends.transformers.transcripts import Draft, Transcriber
 from evalkit.backends.transformers.windows import stated_window, window_of
@@ -36,14 +44,23 @@ class Engine:
         self.head = head
         self.seq2seq = head == "language" and model.config.is_encoder_decoder
         self.encoder = TokenizerEncoder(tokenizer, window_of(model.config, tokenizer), self.seq2seq)
-        self.shares_prefixes = shares_prefixes(self.model)
+        self.way: Way = "none"
+        self._same_rope_up_to = same_rope_up_to(self.model)
         self._vocabulary = self.model.get_input_embeddings().weight.shape[0]
+        if getattr(self.model, "is_quantized", False) and not self.seq2seq:
+            # compressed-tensors rebuilds its layers in the first pass, which must find them as
+            # they were loaded.
+            with torch.no_grad():
+                self.model(input_ids=torch.ones(1, 1, dtype=torch.long, device=self.model.device))
         self.budget = Budget.of(self.model, self._vocabulary if head == "language" else 1)
         has_own_head = hasattr(self.model, "score") or hasattr(self.model, "classifier")
         if head == "language" and has_own_head and self.model.get_output_embeddings() is None:
             raise EvalkitError("This is a reward model or a classifier, not a language model.")
         if head == "language" and not self.seq2seq:
             self._check_causal()
+        if not self.seq2seq:
+            with self._inference():
+                self.way = way_to_share(self.model, head == "classifier", self.budget)
 
     @property
     def facts(self) -> Facts:
@@ -77,23 +94,20 @@ class Engine:
     ) -> Answers[float]:
         requests = self._checked(self.encoder.continuations(pairs, truncate, bos))
         yield {i: Answer(0.0, r.truncated) for i, r in enumerate(requests) if not len(r.answer)}
-        indices = [index for index, request in enumerate(requests) if len(request.answer)]
-        if not indices:
-            return
-        causal = shared.log_likelihoods if self.shares_prefixes else plain.log_likelihoods
-        compute = plain.seq2seq_log_likelihoods if self.seq2seq else causal
-        scored = [requests[index] for index in indices]
-        with self._inference():
-            for done in compute(self.model, scored, self.budget):
-                yield {indices[i]: Answer(value, scored[i].truncated) for i, value in done.items()}
+        routes = {
+            i: self._route(request) for i, request in enumerate(requests) if len(request.answer)
+        }
+        yield from self._computed(requests, routes)
 
     def classify(self, pairs: Sequence[tuple[Prompt, str]], truncate: bool) -> Answers[list[float]]:
         requests = self._checked(self.encoder.exchanges(pairs, truncate))
-        sharing = self.shares_prefixes and all(request.segments is None for request in requests)
-        compute = shared.head_outputs if sharing else plain.head_outputs
-        with self._inference():
-            for done in compute(self.model, requests, self.budget):
-                yield {i: Answer(outputs, requests[i].truncated) for i, outputs in done.items()}
+        routes: dict[int, Compute] = {
+            index: shared.head_outputs
+            if self._way_for(len(request.context)) == "tree" and request.segments is None
+            else plain.head_outputs
+            for index, request in enumerate(requests)
+        }
+        return self._computed(requests, routes)
 
     def generate(self, requests: Sequence[Generate]) -> Answers[str]:
         """The requests differ only in their prompts and seeds."""
@@ -107,21 +121,51 @@ class Engine:
         end_text = chat.stop_text if chat and first.chat else ""
         transcriber = Transcriber(self.tokenizer, first, ends, end_text, self.seq2seq)
         sampler = Sampler(first.temperature, first.top_p)
-        if self.shares_prefixes:
-            work = Decoder(self.model, sampler, transcriber, self.budget).write(drafts)
-        else:
-            work = write_unpadded(self.model, drafts, sampler, transcriber, self.budget)
+        writers = {"tree": write_in_pages, "copies": write_in_lockstep, "none": write_unpadded}
+        by_way = defaultdict(list)
+        for draft in drafts:
+            by_way[self._way_for(draft.length + first.max_new_tokens)].append(draft)
         with self._inference():
-            for finished in work:
-                yield {draft.index: transcriber.answer(draft) for draft in finished}
+            for way, own in by_way.items():
+                for finished in writers[way](self.model, own, sampler, transcriber, self.budget):
+                    yield {draft.index: transcriber.answer(draft) for draft in finished}
+
+    def _way_for(self, length: int) -> Way:
+        return self.way if length <= self._same_rope_up_to else "none"
+
+    def _route(self, request: Tokens) -> Compute:
+        if self.seq2seq:
+            return plain.seq2seq_log_likelihoods
+        way = self._way_for(len(request.context) + len(request.answer) - 1)
+        is_all_long = len(request.context) - 1 > self._same_rope_up_to
+        if is_all_long and self.way != "none" and has_one_long_rope(self.model):
+            return self._beyond_short_rope
+        ways = {"tree": shared, "copies": copying, "none": plain}
+        return ways[way].log_likelihoods
+
+    def _beyond_short_rope(
+        self, model: Any, requests: Sequence[Tokens], budget: Budget
+    ) -> Iterator[dict[int, float]]:
+        """Every pass must reach past the short RoPE's end, or it would get that one."""
+        return copying.log_likelihoods(model, requests, budget, int(self._same_rope_up_to))
+
+    def _computed(self, requests: Sequence[Tokens], routes: dict[int, Compute]) -> Answers[Any]:
+        by_route = defaultdict(list)
+        for index, compute in routes.items():
+            by_route[compute].append(index)
+        with self._inference():
+            for compute, indices in by_route.items():
+                own = [requests[index] for index in indices]
+                for done in compute(self.model, own, self.budget):
+                    yield {indices[i]: Answer(value, own[i].truncated) for i, value in done.items()}
 
     def _inference(self) -> Any:
         if self.head == "language":
             head = self.model.get_output_embeddings() or nn.Identity()
-            return tuned(self.model, list(head.modules()))
+            return tuned(self.model, list(head.modules()), self.budget)
         outputs = self.model.config.num_labels
         last = [m for m in self.model.modules() if getattr(m, "out_features", None) == outputs]
-        return tuned(self.model, last[-1:] if self.shares_prefixes else [])
+        return tuned(self.model, last[-1:] if hasattr(self.model, "score") else [], self.budget)
 
     def _checked(self, requests: list[Tokens]) -> list[Tokens]:
         if len(self.tokenizer) > self._vocabulary:

@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from evalkit.backends.transformers.budget import Budget
+from evalkit.backends.transformers.copying import bytes_per_token
 from evalkit.backends.transformers.plain import grouped, stacked
 from evalkit.backends.transformers.sampling import Sampler
 from evalkit.backends.transformers.transcripts import Draft, Transcriber
@@ -26,7 +27,7 @@ def write_unpadded(
         return _write(model, [drafts[at] for at in batch], sampler, transcriber)
 
     def size(length: int) -> int:
-        row = (length + transcriber.max_new_tokens) * _bytes_per_token(model)
+        row = (length + transcriber.max_new_tokens) * bytes_per_token(model)
         return min(budget.cache_bytes // row, budget.answers) if can_batch else 1
 
     for group in groups:
@@ -44,15 +45,6 @@ def _keeps_rows_apart(model: Any) -> bool:
     return bool((together - alone).abs().max() <= rounding * alone.abs().max())
 
 
-def _bytes_per_token(model: Any) -> int:
-    """Of keys and values, as if every layer had them."""
-    config = model.config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None)
-    size = getattr(config, "head_dim", None)
-    width = heads * size if isinstance(heads, int) and size else getattr(config, "hidden_size", 1)
-    return 2 * getattr(config, "num_hidden_layers", 1) * width * model.dtype.itemsize
-
-
 def _write(
     model: Any, drafts: list[Draft], sampler: Sampler, transcriber: Transcriber
 ) -> list[Draft]:
@@ -62,8 +54,7 @@ def _write(
         draft.tokens.clear()
 
     def choose(_: Tensor, logits: Tensor) -> Tensor:
-        seeds, steps = zip(*((draft.seed, len(draft.tokens)) for draft in drafts), strict=True)
-        tokens = sampler.choose(logits, seeds, steps)
+        tokens = torch.tensor(sampler.next_tokens(logits, drafts), device=logits.device)
         return torch.zeros_like(logits).scatter_(1, tokens[:, None], 1)
 
     def append(tokens: Tensor, *_: object, **__: object) -> Tensor:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -12,10 +12,25 @@ from torch import Tensor, nn
 from torch.backends import mkldnn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from evalkit.backends.transformers.budget import Budget
 
 # The most rows for which oneDNN beats MKL, torch's default. On AMD's AVX-512 it is twice as fast.
 _ROWS_BY_PROCESSOR = {"AVX512": math.inf, "AVX2": 128} if mkldnn.is_available() else {}
 _ONEDNN_ROWS = _ROWS_BY_PROCESSOR.get(get_cpu_capability(), 0)
+
+
+# The tests compare each with its own forward pass. Their layers use their weights only through
+# `forward`, so the weights can be laid out otherwise.
+KNOWN_FAMILIES = frozenset({
+    "cohere", "cohere2", "gemma", "gemma2", "gemma3", "gemma3_text", "glm4", "gpt_neox", "granite",
+    "llama", "ministral", "ministral3", "mistral", "mixtral", "olmo", "olmo2", "olmo3", "olmoe",
+    "opt", "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "qwen3_5_text", "smollm3", "starcoder2",
+})  # fmt: skip
+_HEAD_SLICES = 16
+# On an H100 torch prefers cuDNN's, which plans again for each shape, and ours change at every step.
+_GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def uses_onednn(tensor: Tensor, rows: float = math.inf) -> bool:
@@ -43,7 +58,9 @@ def pack_weights(model: Any) -> None:
     The packed weights replace the plain ones, so this is only for a model that we loaded, of a
     family whose layers we know.
     """
-    if math.isfinite(_ONEDNN_ROWS) or model.device.type != "cpu":
+    is_known = is_stock(model) and model.config.model_type in KNOWN_FAMILIES
+    is_quantised = getattr(model.config, "quantization_config", None)
+    if math.isfinite(_ONEDNN_ROWS) or model.device.type != "cpu" or not is_known or is_quantised:
         return
     in_bfloat16 = model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     if model.dtype == torch.float32 or in_bfloat16:
@@ -55,6 +72,11 @@ def pack_weights(model: Any) -> None:
                 module.forward = partial(
                     _swiglu, module.gate_proj, module.up_proj, module.down_proj
                 )
+
+
+def is_stock(model: Any) -> bool:
+    """Remote code and subclasses can reuse a family's name and behave otherwise."""
+    return type(model).__module__.startswith("transformers.models.")
 
 
 def _is_swiglu(module: nn.Module) -> bool:
@@ -71,16 +93,18 @@ def _swiglu(gate: nn.Linear, up: nn.Linear, down: nn.Linear, inputs: Tensor) -> 
 
 
 @contextmanager
-def tuned(model: nn.Module, head: list[nn.Module]) -> Iterator[None]:
+def tuned(model: nn.Module, head: list[nn.Module], budget: Budget) -> Iterator[None]:
     """Run `model` for inference on these kernels, and leave it as it was found."""
     modes = {module: module.training for module in model.modules()}
     with ExitStack() as patches, torch.no_grad():
+        if next(model.parameters()).is_cuda:
+            patches.enter_context(sdpa_kernel(_GPU_ATTENTION))
         for module in modes:
-            # Subclasses, such as quantised layers, have a forward pass of their own.
-            if type(module) is not nn.Linear:
+            # Quantised layers are subclasses or have a scheme, and a forward pass of their own.
+            if type(module) is not nn.Linear or hasattr(module, "quantization_scheme"):
                 continue
             if module in head and module.weight.dtype != torch.float32:
-                patches.enter_context(_forward(module, _in_float32(module)))
+                patches.enter_context(_forward(module, _Float32Head(module, budget)))
             elif module.weight.is_mkldnn or uses_onednn(module.weight, rows=1):
                 fast = partial(linear, weight=module.weight, bias=module.bias)
                 patches.enter_context(_forward(module, fast))
@@ -101,14 +125,38 @@ def _forward(module: nn.Module, forward: Callable[[Tensor], Tensor]) -> Iterator
         yield
 
 
-def _in_float32(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+class _Float32Head:
     """Sixteen-bit logits are coarse enough to tie choices that the model tells apart."""
 
-    @cache
-    def parameters() -> tuple[Tensor, Tensor | None]:
-        return layer.weight.float(), None if layer.bias is None else layer.bias.float()
+    def __init__(self, layer: nn.Linear, budget: Budget) -> None:
+        self._layer = layer
+        self._budget = budget
+        self._copy: Tensor | None = None
 
-    return lambda hidden: linear(hidden.float(), *parameters())
+    def __call__(self, hidden: Tensor) -> Tensor:
+        weight, hidden = self._layer.weight, hidden.float()
+        if self._budget.can_keep(4 * weight.numel()):
+            self._copy = weight.float() if self._copy is None else self._copy
+            logits = linear(hidden, self._copy)
+        else:
+            self._copy = None
+            logits = torch.cat(
+                [linear(hidden, own.float()) for own in weight.chunk(_HEAD_SLICES)], -1
+            )
+        return logits if self._layer.bias is None else logits + self._layer.bias.float()
+
+
+def head_only_at(
+    model: Any, index: Callable[[], tuple[Any, ...]]
+) -> AbstractContextManager[object]:
+    """Show the output head only these of its rows and positions, whatever the model's signature.
+
+    An index on the processor works on whichever card the head lies.
+    """
+    head = model.get_output_embeddings() or getattr(model, "score", None)
+    if head is None:
+        return nullcontext()
+    return head.register_forward_pre_hook(lambda _, args: (args[0][index()], *args[1:]))
 
 
 def token_log_probs(logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:

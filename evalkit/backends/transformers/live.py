@@ -1,11 +1,13 @@
 """The identity of a model that has no files, and can change between two calls."""
 
 import json
+from typing import Any
 
 import torch
 import xxhash
 
 from evalkit.backends.transformers.engine import Engine
+from evalkit.backends.transformers.quantisation import precision_name
 from evalkit.digest import digest
 from evalkit.identity.models import ModelInfo
 
@@ -28,17 +30,33 @@ class LiveIdentity:
         return ModelInfo(
             f"{self._name} (adapter off)" if is_off else self._name,
             digest(weights, adapters, settings, self._vocabulary, self._tokenizer.chat_template),
-            str(model.dtype).removeprefix("torch."),
+            precision_name(str(model.dtype).removeprefix("torch."), self._quantisation(config)),
             str(model.device),
             v1_digest=weights,
         )
 
     def _weights(self) -> str:
         hasher = xxhash.xxh3_128()
-        for name, tensor in self._model.state_dict().items():
+        for name, entry in self._model.state_dict().items():
             hasher.update(name.encode())
-            hasher.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy())
+            # torch's own quantised layers keep a dtype, and their weight and bias as a pair.
+            for part in entry if isinstance(entry, tuple) else [entry]:
+                if not isinstance(part, torch.Tensor):
+                    hasher.update(repr(part).encode())
+                    continue
+                tensor = part.dequantize() if part.is_quantized else part
+                hasher.update(
+                    tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+                )
         return hasher.hexdigest()
+
+    def _quantisation(self, config: dict[str, Any]) -> dict[str, Any] | None:
+        by_torch = any(".quantized." in type(own).__module__ for own in self._model.modules())
+        return (
+            {"quant_method": "torch's quantisation"}
+            if by_torch
+            else config.get("quantization_config")
+        )
 
     def _adapters(self) -> list[dict[str, str]]:
         """For each of PEFT's layers, the adapters that act in it and their scales.

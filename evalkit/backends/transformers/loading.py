@@ -1,22 +1,22 @@
 """Checkpoints into memory, refusing any that would run on made-up weights."""
 
+import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import filterfalse
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from safetensors import safe_open
 from transformers import AutoConfig, AutoTokenizer
 
 from evalkit.backends.transformers.armorm import ArmoRM, is_armorm
 from evalkit.backends.transformers.chat import TokenizerTemplate
-from evalkit.backends.transformers.checkpoint import Checkpoint
+from evalkit.backends.transformers.checkpoint import Checkpoint, tensors_in
 from evalkit.backends.transformers.engine import Engine
-from evalkit.backends.transformers.families import shares_prefixes
 from evalkit.backends.transformers.heads import (
     SavedHead,
     check_is_language_model,
@@ -30,8 +30,7 @@ from evalkit.errors import EvalkitError, first_line
 def load_engine(spec: Spec) -> Engine:
     with explained(spec.checkpoint.source):
         model, tokenizer = load_pretrained(spec)
-    if shares_prefixes(model):
-        pack_weights(model)
+    pack_weights(model)
     return Engine(model, tokenizer, spec.head)
 
 
@@ -61,7 +60,9 @@ def load_pretrained(spec: Spec, new_head: bool = False) -> tuple[Any, Any]:
         outputs = 1 if new_head else next(iter(heads), saved_head.outputs)
         if outputs and outputs != config.num_labels:
             config.num_labels = outputs
-    model, report = (ArmoRM if is_armo else _auto_class(spec.head, config)).from_pretrained(
+    model, report = (
+        ArmoRM if is_armo else _auto_class(spec.head, config, adapter_shapes)
+    ).from_pretrained(
         base.folder,
         config=config,
         dtype=getattr(torch, spec.dtype),
@@ -131,11 +132,11 @@ def explained(source: str) -> Iterator[None]:
     except EvalkitError:
         raise
     except Exception as error:
-        mend = (
-            "If you trust its code, pass --trust-remote-code (trust_remote_code=True)."
-            if "trust_remote_code" in str(error)
-            else "Check that it is complete, not still being written, and fits in memory."
-        )
+        mend = "Check that it is complete, not still being written, and fits in memory."
+        if "trust_remote_code" in str(error):
+            mend = "If you trust its code, pass --trust-remote-code (trust_remote_code=True)."
+        elif isinstance(error, ImportError):
+            mend = "Install the package that it needs, or serve it and pass the URL."
         raise EvalkitError(f"Cannot load {source}: {first_line(error)}. {mend}") from error
     finally:
         logging.set_verbosity(verbosity)
@@ -146,11 +147,18 @@ def explained(source: str) -> Iterator[None]:
 _HEAD_WEIGHTS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
 
 
-def _auto_class(head: HeadKind, config: Any) -> Any:
+def _auto_class(head: HeadKind, config: Any, adapted: Collection[str] = ()) -> Any:
+    """`adapted` are the names of an adapter's tensors."""
     if head == "classifier":
         return transformers.AutoModelForSequenceClassification
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
+    # A multimodal model can have no class for text alone, and its adapter can be for the whole.
+    is_whole = type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or any(
+        "language_model." in name for name in adapted
+    )
+    if is_whole and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM
 
 
@@ -167,11 +175,19 @@ def _tokenizer_of(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
     template = checkpoint.folder / "chat_template.jinja"
     if checkpoint.tokenizer_folder != checkpoint.folder and template.exists():
         tokenizer.chat_template = template.read_text("utf-8")
+    # A multimodal checkpoint can keep it for its processor.
+    processors = checkpoint.tokenizer_folder / "chat_template.json"
+    if not tokenizer.chat_template and processors.exists():
+        tokenizer.chat_template = json.loads(processors.read_bytes()).get("chat_template")
     return tokenizer
 
 
 def _tokenizer(source: str, trust_remote_code: bool) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
+    # Beside a tekken.json, mistral-common's tokenizer would be chosen, which has no template.
+    options = {"mistral_format": False} if Path(source, "tekken.json").exists() else {}
+    tokenizer = AutoTokenizer.from_pretrained(
+        source, trust_remote_code=trust_remote_code, **options
+    )
     # With no tokenizer files, transformers can build one that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise EvalkitError(f"{source} has no tokenizer files. Save the tokenizer beside the model.")
@@ -192,14 +208,13 @@ def _adapter_shapes(checkpoint: Checkpoint) -> dict[str, list[int]]:
     """The shape of each tensor in an adapter, under the base model's name for it."""
     if not checkpoint.base:
         return {}
-    with safe_open(checkpoint.folder / "adapter_model.safetensors", "pt") as tensors:
-        names = tensors.keys()
-        return {
-            name.removeprefix("base_model.model.")
-            .replace(".base_layer", "")
-            .replace(".token_adapter", ""): tensors.get_slice(name).get_shape()
-            for name in names
-        }
+    if (file := checkpoint.folder / "adapter_model.safetensors").exists():
+        shapes = {name: entry["shape"] for name, entry in tensors_in(file).items()}
+    else:
+        saved = torch.load(file.with_suffix(".bin"), "cpu", weights_only=True)
+        shapes = {name: list(tensor.shape) for name, tensor in saved.items()}
+    wrapping = re.compile(r"^base_model\.model\.|\.base_layer|\.token_adapter")
+    return {wrapping.sub("", name): shape for name, shape in shapes.items()}
 
 
 def _with_adapter(model: Any, checkpoint: Checkpoint, shapes: dict[str, list[int]]) -> Any:

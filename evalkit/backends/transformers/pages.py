@@ -30,7 +30,7 @@ class Row:
     @property
     def length(self) -> int:
         """Of its own tokens, the last of which is about to be fed."""
-        return len(self.draft.prompt.context) + len(self.draft.tokens) - len(self.stem)
+        return self.draft.length - len(self.stem)
 
 
 class Pages:

@@ -6,7 +6,6 @@ bias or a length-dependent RoPE sees just what it would see alone.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from evalkit.backends.tokens import Ids, Tokens
 from evalkit.backends.transformers.budget import Budget
-from evalkit.backends.transformers.kernels import token_log_probs
+from evalkit.backends.transformers.kernels import head_only_at, token_log_probs
 
 
 def log_likelihoods(
@@ -29,7 +28,7 @@ def log_likelihoods(
 
     def forward(batch: Sequence[int]) -> dict[int, float]:
         keep = max(reads[row] for row in batch)
-        with _head_on_last(model, keep):
+        with head_only_at(model, lambda: (slice(None), slice(-keep, None))):
             output = model(
                 input_ids=stacked([inputs[row] for row in batch], model), use_cache=False
             )
@@ -109,14 +108,6 @@ def stacked(rows: Sequence[Ids], model: Any) -> Tensor:
 
 def _rows(budget: Budget, tokens: int, reads: int) -> int:
     return min(budget.tokens // tokens, budget.logit_rows // reads)
-
-
-def _head_on_last(model: Any, keep: int) -> AbstractContextManager[object]:
-    """Show the output head only the last `keep` positions, whatever the model's signature."""
-    head = model.get_output_embeddings()
-    if head is None:
-        return nullcontext()
-    return head.register_forward_pre_hook(lambda _, args: (args[0][..., -keep:, :], *args[1:]))
 
 
 def _sums(

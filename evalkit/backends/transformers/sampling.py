@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from evalkit.backends.transformers.transcripts import Draft
 from evalkit.errors import EvalkitError
 
 # SplitMix64's constants, as signed numbers.
@@ -22,6 +23,10 @@ _RANDOM_BITS = 23
 class Sampler:
     temperature: float = 0.0
     top_p: float = 1.0
+
+    def next_tokens(self, logits: Tensor, drafts: Sequence[Draft]) -> list[int]:
+        seeds, steps = zip(*((draft.seed, len(draft.tokens)) for draft in drafts), strict=True)
+        return self.choose(logits, seeds, steps).tolist()
 
     def choose(self, logits: Tensor, seeds: Sequence[int], steps: Sequence[int]) -> Tensor:
         """A token for each row of `logits`."""

@@ -22,9 +22,8 @@ def log_likelihoods(
     totals = np.zeros(len(requests))
     unread = np.bincount(tree.read_request)
 
-    def forward(inputs: dict[str, Any], positions: Tensor, reads: slice) -> Tensor:
-        distinct, rows = positions.unique(return_inverse=True)
-        logits = model(**inputs, logits_to_keep=distinct).logits[0]
+    def forward(inputs: dict[str, Any], rows: Tensor, reads: slice) -> Tensor:
+        logits = model(**inputs).logits[0]
         return token_log_probs(logits, rows, torch.from_numpy(tree.read_target[reads]))
 
     for _, reads, log_probs in walk(model, tree, budget, forward):
@@ -44,8 +43,8 @@ def head_outputs(
         [Tokens(r.context[: last + 1]) for r, last in zip(requests, last_real, strict=True)]
     )
 
-    def forward(inputs: dict[str, Any], positions: Tensor, reads: slice) -> Tensor:
-        return model.score(model.base_model(**inputs).last_hidden_state[0, positions])
+    def forward(inputs: dict[str, Any], rows: Tensor, reads: slice) -> Tensor:
+        return model.score(model.base_model(**inputs).last_hidden_state)[0, rows]
 
     for _, reads, outputs in walk(model, tree, budget, forward):
         yield dict(zip(tree.read_request[reads].tolist(), outputs.tolist(), strict=True))

@@ -10,8 +10,6 @@ from evalkit.backends.tokens import Ids
 from evalkit.backends.transformers.attention import States
 from evalkit.backends.transformers.tree import common_length
 
-# Each stem costs calls of its own at every step, so it must save copies of this many tokens.
-LEAST_SAVING = 4096
 _DEEPEST_SEARCH = 32
 
 
@@ -29,8 +27,11 @@ class Stem:
         return sum(own.nbytes for both in self.states.values() for own in both)
 
 
-def find_stems(prompts: Sequence[Ids], rows: int) -> list[Stem]:
-    """One for each of the prompts, which are sorted. `rows` of them can run at once."""
+def find_stems(prompts: Sequence[Ids], rows: int, least_saving: int) -> list[Stem]:
+    """One for each of the prompts, which are sorted. `rows` of them can run at once.
+
+    A stem must spare them `least_saving` tokens.
+    """
     # A prompt's last token is always its own, since its logits start the answer.
     shared = np.array([common_length(a[:-1], b[:-1]) for a, b in pairwise(prompts)])
     none = Stem(prompts[0][:0])
@@ -42,7 +43,7 @@ def find_stems(prompts: Sequence[Ids], rows: int) -> list[Stem]:
             return 0, [none] * count
         between = shared[start : stop - 1]
         length = int(between.min())
-        whole = (count - 1) * length - LEAST_SAVING * max(count / rows, 1)
+        whole = (count - 1) * length - least_saving * max(count / rows, 1)
         cuts = [start, *(start + 1 + np.flatnonzero(between == length)).tolist(), stop]
         branches = [best(a, b, depth + 1) for a, b in pairwise(cuts)]
         apart = sum(saving for saving, _ in branches)

@@ -21,6 +21,15 @@ class Draft:
     seed: int
     tokens: list[int] = field(default_factory=list)
 
+    @property
+    def length(self) -> int:
+        """With its prompt."""
+        return len(self.prompt.context) + len(self.tokens)
+
+    def token_at(self, place: int) -> int:
+        context = self.prompt.context
+        return int(context[place]) if place < len(context) else self.tokens[place - len(context)]
+
 
 class Transcriber:
     """For requests with the settings of `request`. `end_text` ends a turn, as `ends` do."""

@@ -19,9 +19,11 @@ from torch import Tensor
 
 from evalkit.backends.transformers.attention import Pack, Path, installed
 from evalkit.backends.transformers.budget import Budget
+from evalkit.backends.transformers.kernels import head_only_at
 from evalkit.backends.transformers.tree import Tree
 
-# Given the model's arguments, the positions read, and which of the tree's reads those are.
+# Given the model's arguments, the row of the head's output for each read, and which of the tree's
+# reads those are.
 Forward = Callable[[dict[str, Any], Tensor, slice], Tensor]
 _WORTH_TWO_LANES = 256
 
@@ -58,10 +60,10 @@ def walk(
         }
         reads = slice(*np.searchsorted(tree.read_node, [pack.start, pack.stop]))
         positions = torch.from_numpy(tree.read_node[reads] - pack.start)
-        lane.positions = positions.unique()
+        lane.positions, rows = positions.unique(return_inverse=True)
         try:
             with torch.no_grad():
-                return Step(pack, reads, forward(inputs, positions, reads).cpu())
+                return Step(pack, reads, forward(inputs, rows, reads).cpu())
         finally:
             pack.path.close()
 
@@ -75,7 +77,8 @@ def walk(
             yield (pack := Pack(tree, start, stop, path, model.device))
             start, path = stop, pack.path
 
-    with installed(model), _last_mlp_only_where_read(model, lane):
+    narrowed = head_only_at(model, lambda: (slice(None), lane.positions))
+    with installed(model), narrowed, _last_mlp_only_where_read(model, lane):
         while start < len(tree):
             with _started(run, packs(start, path), lanes) as started:
                 for pack, result in started:
