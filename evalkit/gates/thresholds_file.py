@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from evalkit.backends.transformers.checkpoint import BASE
 from evalkit.errors import EvalkitError, unknown
 from evalkit.gates.limits import ANY, Limit, PromptKey, Side
 from evalkit.gates.names import BENCHMARKS, Names
@@ -32,6 +33,9 @@ def _parse(document: dict[str, object], names: Names) -> Thresholds:
     _table(document, "section", ["required", *_SECTIONS, "models", "regression"])
     limits = list(_limits(ANY, document, names))
     for model, section in _table(document.get("models", {}), "[models]").items():
+        if BASE in model:
+            adapter = model.partition(BASE)[0]
+            raise EvalkitError(f'An adapter has floors by its own name: [models."{adapter}"].')
         limits += _limits(model, _table(section, f'key in [models."{model}"]', _SECTIONS), names)
     if not isinstance(required := document.get("required", False), bool):
         raise EvalkitError("required must be true or false.")

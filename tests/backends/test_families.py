@@ -141,6 +141,9 @@ COPYING = {
     "mpt": {"sizes": HEADS},
     "falcon": {"sizes": HEADS, "alibi": True},
     "stablelm": {},
+    # These use one attention module several times in a pass.
+    "diffllama": {},
+    "hrm_text": {},
     "gpt_neo": {"sizes": HEADS, "attention_types": [[["global", "local"], 1]], "window_size": 5},
     "gpt_oss": {**WINDOW, **EXPERTS},
     "granitemoehybrid": MAMBA

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from evalkit import EvalkitError
 from evalkit.gates.thresholds_file import read_thresholds
 from tests import hub
 from tests.outcomes import accuracy
@@ -187,3 +188,8 @@ def test_max_drop_by_benchmark(evals, ruined, text, status):
     result = evals("--baseline=first", model=ruined)
     assert (result.ret, "exam/cloze" in result.stdout.str()) == (status, True)
     assert "Error" not in result.stdout.str()
+
+
+def test_an_adapters_floors_go_by_its_name_without_its_base(folders):
+    with pytest.raises(EvalkitError, match=r'\[models."x"\]'):
+        floor_for("x", '[models."x:base=disk/ckpt".floors]\nacc = 0.9')

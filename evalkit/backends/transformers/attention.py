@@ -113,6 +113,8 @@ class Pack:
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
         """Take (heads, tokens, size) tensors, and give (tokens, heads, size)."""
+        if layer in self.states:
+            raise NotImplementedError("The tree keeps one set of keys and values for each layer.")
         self.states[layer] = key, value
         if len(self._inherited.nodes):
             old_key, old_value = self._inherited.get(layer)

@@ -26,6 +26,8 @@ _REACHES = re.compile(
     r"(sliding|attention|local)_window(_size)?|attention_chunk_size|floor_scale|index_topk"
 )
 _SHORT_REACH = 5
+# In tokens: few enough that one pass must take over from another.
+_TRIAL_PASS = 34
 # What a request can differ by. In sixteen bits or fewer, rounding alone comes near the second, so
 # the families that our tests hold in float32 are only checked for a gross fault.
 _ROUNDING, _COARSE_ROUNDING, _GROSS_FAULT = 1e-3, 0.4, 2.0
@@ -51,7 +53,7 @@ def way_to_share(model: Any, is_classifier: bool, budget: Budget) -> Way:
             for holder, name in shortened:
                 patches.enter_context(patch.object(holder, name, _SHORT_REACH))
             # A copy, so that a way that fails does not shrink the budget.
-            return _values(compute, model, requests, replace(budget))
+            return _values(compute, model, requests, replace(budget, tokens=_TRIAL_PASS))
 
     expected = [values(one_by_one, own) for own in variants] if ways else []
     for way, compute in ways.items():
