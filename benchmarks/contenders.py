@@ -44,7 +44,7 @@ def timed(work: Callable[[], list[Any]], **counts: Any) -> Timing:
 
 
 @cache
-def _model(name: str, dtype: str) -> Any:
+def own_model(name: str, dtype: str) -> Any:
     model = evalkit.load_model(name, "cpu", dtype, cache=False)
     model.loglikelihood([WARM_UP])
     return model
@@ -69,11 +69,11 @@ def _evalkit_run(model: Any, requests: list[Any]) -> Timing:
 
 
 def evalkit_likelihoods(name: str, dtype: str, pairs: Pairs) -> Timing:
-    return _evalkit_run(_model(name, dtype), [evalkit.Loglikelihood(*pair) for pair in pairs])
+    return _evalkit_run(own_model(name, dtype), [evalkit.Loglikelihood(*pair) for pair in pairs])
 
 
 @cache
-def _harness(name: str, dtype: str) -> Any:
+def harness_model(name: str, dtype: str) -> Any:
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
@@ -85,7 +85,7 @@ def _harness(name: str, dtype: str) -> Any:
 def _harness_run(name: str, dtype: str, job: str, arguments: list[Any], batch_size: int) -> Timing:
     from lm_eval.api.instance import Instance
 
-    harness = _harness(name, dtype)
+    harness = harness_model(name, dtype)
     harness.batch_size_per_gpu = batch_size
     requests = [Instance(job, {}, own, n) for n, own in enumerate(arguments)]
     fed: list[int] = []
@@ -127,7 +127,7 @@ def gsm8k_work(name: str, data_dir: str | None) -> dict[str, tuple[list[str], li
 
 def evalkit_answers(name: str, prompts: list[str], stops: list[str], tokens: int) -> Timing:
     requests = [evalkit.Generate(prompt, tokens, stop=stops, chat=False) for prompt in prompts]
-    return _evalkit_run(_model(name, "float32"), requests)
+    return _evalkit_run(own_model(name, "float32"), requests)
 
 
 def harness_answers(
@@ -226,7 +226,7 @@ def evalkit_duel(name: str, folder: str, references: Pairs, tokens: int) -> Timi
     judge = evalkit.load_reward_model(folder, device="cpu", cache=False)
     # As an earlier checkpoint's run would leave them.
     judge.score(*zip(*references, strict=True))
-    model = _model(name, "float32")
+    model = own_model(name, "float32")
 
     def duel() -> list[float]:
         result = evalkit.head_to_head(model, dict(references), judge, max_new_tokens=tokens)

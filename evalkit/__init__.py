@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evalkit.api.checking import check_position_bias as check_position_bias
     from evalkit.api.checking import check_ratings as check_ratings
     from evalkit.api.comparing import compare as compare
+    from evalkit.api.lm_eval import as_lm_eval as as_lm_eval
     from evalkit.api.loading import load_benchmark as load_benchmark
     from evalkit.api.loading import load_model as load_model
     from evalkit.api.loading import load_preferences as load_preferences
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from evalkit.api.measuring import head_to_head as head_to_head
     from evalkit.api.measuring import record as record
     from evalkit.api.measuring import run_task as run_task
+    from evalkit.api.reading import divergence as divergence
+    from evalkit.api.reading import perplexity as perplexity
     from evalkit.backends.protocol import Generate as Generate
     from evalkit.backends.protocol import Loglikelihood as Loglikelihood
     from evalkit.data.items import Item as Item
@@ -43,11 +46,13 @@ _HOMES = {
     "Metric": "results.metric",
     "Score": "results.score",
     "Task": "tasks.task",
+    "as_lm_eval": "api.lm_eval",
     "check_consistency": "api.checking",
     "check_length_bias": "api.checking",
     "check_position_bias": "api.checking",
     "check_ratings": "api.checking",
     "compare": "api.comparing",
+    "divergence": "api.reading",
     "evaluate": "api.measuring",
     "evaluate_answers": "api.answering",
     "evaluate_reward": "api.measuring",
@@ -60,6 +65,7 @@ _HOMES = {
     "load_results": "runs.files",
     "load_reward_model": "api.loading",
     "overall": "results.pool",
+    "perplexity": "api.reading",
     "pool": "results.pool",
     "record": "api.measuring",
     "run_task": "api.measuring",

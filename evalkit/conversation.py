@@ -54,6 +54,13 @@ def as_text(prompt: Prompt) -> str:
     return prompt if isinstance(prompt, str) else f"{plain_text(prompt)}\n\n"
 
 
+def spoken(prompt: Prompt) -> str:
+    """What of it is scored: all of a text, and of a conversation, what the assistant says."""
+    if isinstance(prompt, str):
+        return prompt
+    return "".join(turn["content"] for turn in prompt if turn["role"] == "assistant")
+
+
 def _is_message(turn: object) -> bool:
     return isinstance(turn, Mapping) and all(
         isinstance(turn.get(key), str) for key in ("role", "content")

@@ -45,10 +45,14 @@ def beyond_window(index: int, length: int, window: int, room: int = 0) -> Reques
     )
 
 
+def near(name: str, known: Iterable[str]) -> str:
+    return "".join(f" Did you mean {own!r}?" for own in get_close_matches(name, list(known), n=1))
+
+
 def unknown(what: str, name: str, known: Iterable[str], other: str = "") -> EvalkitError:
     """The error for a mistyped name, with the nearest right one."""
     names = list(known)
-    hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, names, n=1))
+    hint = near(name, names)
     return EvalkitError(f"Unknown {what} {name!r}.{hint} Choose from {', '.join(names)}{other}.")
 
 

@@ -45,6 +45,7 @@ class Settings:
     top_p: float = 1.0
     truncate: bool = False
     cache: bool = True
+    trust_remote_code: bool = False
     early_stop: bool = False
     # Whether the run will score `type0_letter`, whose tokens `type0` computes anyway.
     wants_letters: bool = False

@@ -12,8 +12,10 @@ def test_accuracy(model, benchmark_name, renderer, gate):
 
 def test_pooled_accuracy(model, benchmark_cases, gate):
     """A drop too small to show on any one benchmark can show on all of them together."""
-    results = [evalkit.evaluate(model, name, prompt) for name, prompt in benchmark_cases]
-    gate(evalkit.pool(result.acc for result in results))
+    scores = [evalkit.evaluate(model, name, prompt).acc for name, prompt in benchmark_cases]
+    # Some of lm-eval's tasks have another metric in its place.
+    for metric in dict.fromkeys(score.metric for score in scores):
+        gate(evalkit.pool(score for score in scores if score.metric == metric))
 
 
 @pytest.mark.starter_only

@@ -7,6 +7,7 @@ from typing import SupportsFloat, TypeAlias, cast
 from evalkit.api.answering import evaluate_answers
 from evalkit.api.collecting import collected, few_full_collections
 from evalkit.api.context import current
+from evalkit.api.lm_eval import evaluate_lm_eval
 from evalkit.backends.opening import ModelSource, open_model
 from evalkit.backends.protocol import MAX_NEW_TOKENS, V
 from evalkit.data.benchmarks import BenchmarkSource, read_benchmark
@@ -23,6 +24,8 @@ from evalkit.settings import PathLike
 from evalkit.tasks.answers import AnswerResult
 from evalkit.tasks.choices import ChoiceResult, MultipleChoice
 from evalkit.tasks.duel import Duel, DuelResult
+from evalkit.tasks.lm_eval import is_lm_eval
+from evalkit.tasks.lm_eval.result import LmEvalResult
 from evalkit.tasks.preferences import Agreement, PreferenceResult
 from evalkit.tasks.recorded import PER, Recorded
 from evalkit.tasks.sides import Decoding, PromptSource, SideSource, open_side, read_prompts
@@ -45,16 +48,22 @@ def evaluate(
     limit: int | None = None,
     truncate: bool | None = None,
     data_dir: PathLike | None = None,
-) -> ChoiceResult | AnswerResult:
+) -> ChoiceResult | AnswerResult | LmEvalResult:
     """Score `model` on a benchmark: a name, a file, a Hub id or a list of items.
 
     With `rotate`, each item is scored with its options in every cyclic order, and averaged. A
-    benchmark whose answers are generated has its own prompt.
+    benchmark whose answers are generated has its own prompt, and so has `lm_eval:TASK`.
     """
     if isinstance(benchmark, Task):
         raise EvalkitError("A task of your own runs with evalkit.run_task(model, task).")
     settings = current().settings.given(data_dir=data_dir, limit=limit, truncate=truncate)
     name = prompt.name if isinstance(prompt, Renderer) else prompt
+    if is_lm_eval(benchmark):
+        if rotate or not (isinstance(prompt, Renderer) or prompt in (*PROMPTS, REASONING.name)):
+            raise EvalkitError("lm-eval's tasks have their own prompts and their own order.")
+        given = {"shots": shots, "chat": chat, "system": system}
+        own_settings = {key: value for key, value in given.items() if value is not None}
+        return evaluate_lm_eval(model, benchmark, replace(settings, **own_settings))  # type: ignore[arg-type]
     if is_generated(benchmark) or name == REASONING.name:
         if rotate:
             raise EvalkitError("rotate= is for choices that are scored by their likelihood.")

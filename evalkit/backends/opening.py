@@ -1,6 +1,7 @@
 """From what a user names or passes to the backend that runs it."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, TypeAlias, TypeVar, cast
@@ -57,6 +58,8 @@ class Loading:
     revision: str | None = None
     # Whether it is used for one run only, which can then reuse any of its answers.
     is_for_one_run: bool = False
+    # Called before a checkpoint's weights are loaded.
+    make_room: Callable[[], None] | None = None
 
 
 def unwrapped(source: T) -> T:
@@ -139,7 +142,7 @@ def _from_checkpoint(
         spec = replace(spec, tokenizer_from=policy.spec.checkpoint)
     elif policy:
         raise EvalkitError("Pass both models in memory, or both as checkpoints.")
-    backend = CheckpointBackend(spec)
+    backend = CheckpointBackend(spec, how.make_room)
     return Replicas(backend, partial(replica_of, spec), how.replicas) if how.replicas else backend
 
 

@@ -16,7 +16,7 @@ import xxhash
 
 from evalkit.backends.replies import read_reply
 from evalkit.conversation import Prompt, checked
-from evalkit.digest import draw
+from evalkit.digest import digest, draw
 from evalkit.errors import EvalkitError, RequestError
 from evalkit.identity.models import Identified, ModelInfo
 
@@ -34,6 +34,8 @@ class Answer(NamedTuple, Generic[V]):
     hit_limit: bool = False
     # What came before a generated answer.
     thinking: str = ""
+    # Whether a scored continuation is the one that greedy decoding writes, where that is known.
+    is_greedy: bool | None = None
 
 
 # `{position of the request: its answer}`, as answers become ready.
@@ -71,7 +73,7 @@ class Request(ABC, Generic[V]):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prompt", checked(self.prompt))
-        text = json.dumps([self.job, self.texts, self.options, *self.chance])
+        text = json.dumps([self.job, self.texts, self.options, *self.particulars])
         object.__setattr__(self, "key", xxhash.xxh3_128_digest(text.encode()))
         object.__setattr__(self, "size", len(text))
 
@@ -86,8 +88,8 @@ class Request(ABC, Generic[V]):
         """How it is to be answered. One batch has one set of options."""
 
     @property
-    def chance(self) -> tuple[int, ...]:
-        """The seed, if the answer is a sample."""
+    def particulars(self) -> tuple[object, ...]:
+        """What else decides the answer and can differ within a batch, such as a seed."""
         return ()
 
     @classmethod
@@ -161,7 +163,7 @@ class Generate(Request[str]):
         return self.truncate, int(self.max_new_tokens), *sampling, self.stop, *form
 
     @property
-    def chance(self) -> tuple[int, ...]:
+    def particulars(self) -> tuple[object, ...]:
         return (int(self.seed),) if self.temperature else ()
 
     @property
@@ -198,6 +200,60 @@ class Classify(Request[list[float]]):
     @classmethod
     def send(cls, batch: Sequence[Self], backend: DirectBackend) -> Answers[list[float]]:
         return backend.classify(batch)
+
+
+@dataclass(frozen=True, slots=True)
+class Windowed(Request[V]):
+    """On every token of a text, in windows; or on all that a conversation's assistant says."""
+
+    window: int
+
+    @property
+    def texts(self) -> tuple[Prompt]:
+        return (self.prompt,)
+
+    @property
+    def options(self) -> tuple[object, ...]:
+        return self.truncate, self.window
+
+
+@dataclass(frozen=True, slots=True)
+class Passage(Windowed[list[float]]):
+    """The summed log-probability of the tokens, and their number."""
+
+    job = "passage"
+
+    @classmethod
+    def send(cls, batch: Sequence[Self], backend: DirectBackend) -> Answers[list[float]]:
+        return backend.passage(batch)
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch(Windowed[str]):
+    """Enough of the distribution at each token to take a KL from it."""
+
+    job = "sketch"
+
+    @classmethod
+    def send(cls, batch: Sequence[Self], backend: DirectBackend) -> Answers[str]:
+        return backend.sketch(batch)
+
+
+@dataclass(frozen=True, slots=True)
+class Diverge(Windowed[str]):
+    """The KL from another model's `sketch` of the same text, with its details, as JSON."""
+
+    job = "diverge"
+
+    sketch: str = field(repr=False)
+
+    @property
+    def particulars(self) -> tuple[object, ...]:
+        return (digest(self.sketch),)
+
+    @classmethod
+    def send(cls, batch: Sequence[Self], backend: DirectBackend) -> Answers[str]:
+        return backend.sketch(batch)
 
 
 RequestType: TypeAlias = type[Request[Value]]
@@ -238,7 +294,13 @@ class Backend(Identified):
 
     def why_not(self, job: RequestType) -> str:
         """Of a type of request that is not among its `jobs`."""
+        if issubclass(job, Windowed):
+            return f"{self.info.name} does not show its tokens' distributions. Load it in process."
         return f"{self.info.name} has no {job.job}() method."
+
+    def release(self) -> None:
+        """Free what memory it can. It loads again when it is next asked."""
+        return
 
     def check_unchanged(self) -> None:
         """Raise if what it answered earlier may no longer hold."""
@@ -259,6 +321,12 @@ class DirectBackend(Backend):
         raise NotImplementedError
 
     def classify(self, batch: Sequence[Classify]) -> Answers[list[float]]:
+        raise NotImplementedError
+
+    def passage(self, batch: Sequence[Passage]) -> Answers[list[float]]:
+        raise NotImplementedError
+
+    def sketch(self, batch: Sequence[Sketch | Diverge]) -> Answers[str]:
         raise NotImplementedError
 
     def answer(self, requests: Sequence[Request[V]]) -> Answers[V]:
@@ -321,3 +389,6 @@ class Wrapper(Backend):
 
     def why_not(self, job: RequestType) -> str:
         return self.inner.why_not(job)
+
+    def release(self) -> None:
+        self.inner.release()

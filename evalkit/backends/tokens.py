@@ -3,15 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from jinja2 import TemplateError
 from numpy.typing import NDArray
 
 from evalkit.backends.chat import ChatTemplate
+from evalkit.backends.protocol import Answer, Windowed
 from evalkit.conversation import Message, Prompt, as_text
-from evalkit.errors import RequestError, beyond_window
+from evalkit.errors import EvalkitError, RequestError, beyond_window
 
 Ids: TypeAlias = NDArray[np.int32]
 
@@ -35,6 +36,12 @@ class Tokens:
     def inputs(self) -> Ids:
         """What a causal model reads: the answer's last token is scored but never fed."""
         return np.concatenate([self.context, self.answer[:-1]])
+
+
+def total_of(windows: Sequence[Tokens], log_probs: Sequence[float]) -> Answer[list[float]]:
+    """The answer to a `Passage`."""
+    tokens = sum(len(window.answer) for window in windows)
+    return Answer([sum(log_probs), float(tokens)], any(window.truncated for window in windows))
 
 
 class Encoder(ABC):
@@ -83,6 +90,38 @@ class Encoder(ABC):
             request = Tokens(dressed[context], ids_of(answer))
             requests.append(self._fit(index, request, truncate))
         return requests
+
+    def windows(self, index: int, request: Windowed[Any]) -> list[Tokens]:
+        """Each token is scored once. As in lm-eval, a last window is filled up with context."""
+        body, size = request.prompt, request.window
+        if self.seq2seq:
+            raise EvalkitError("An encoder-decoder model does not predict a text from its start.")
+        if not isinstance(body, str):
+            said = [
+                (body[:at], f" {turn['content']}")
+                for at, turn in enumerate(body)
+                if turn["role"] == "assistant"
+            ]
+            try:
+                return [
+                    own for own in self.continuations(said, request.truncate) if len(own.answer)
+                ]
+            except RequestError as error:
+                raise RequestError(index, error.problem) from None
+        if self.window and size > self.window:
+            raise EvalkitError(
+                f"The model's window is {self.window:,} tokens. Pass at most that as window=."
+            )
+        (words,) = self._encode([body])
+        start = self._dress(ids_of())[-1:]
+        if not len(start):
+            raise RequestError(index, "cannot be started, since the tokenizer has no BOS or EOS.")
+        tokens = np.concatenate([start, ids_of(words)])
+        windows = []
+        for first in range(1, len(tokens), size):
+            stop = min(first + size, len(tokens))
+            windows.append(Tokens(tokens[max(stop - size - 1, 0) : first], tokens[first:stop]))
+        return windows
 
     def _split(self, pairs: Sequence[tuple[Prompt, str]]) -> Iterator[tuple[str, str]]:
         """Move the boundary to where tokenizers put it: white space starts the next word."""

@@ -30,7 +30,9 @@ def register(commands: Any) -> None:
     floors.set_defaults(run=_floors)
 
     compare = commands.add_parser("compare", help="show two results side by side")
-    compare.add_argument("a", type=Path, metavar="A", help="the earlier results, or a baseline")
+    compare.add_argument(
+        "a", type=Path, metavar="A", help="the earlier results, baseline or lm-eval logs"
+    )
     compare.add_argument("b", type=Path, metavar="B", help="the later results")
     compare.set_defaults(run=_compare)
 
@@ -80,9 +82,17 @@ def _floors(arguments: Namespace) -> None:
 
 def _compare(arguments: Namespace) -> None:
     from evalkit.reports.changes import side_by_side
-    from evalkit.runs.files import load_results
 
-    _print(side_by_side(load_results(arguments.a), load_results(arguments.b)))
+    _print(side_by_side(_run_or_logs(arguments.a), _run_or_logs(arguments.b)))
+
+
+def _run_or_logs(path: Path) -> Run:
+    from evalkit.runs.files import load_results
+    from evalkit.runs.run import Run
+    from evalkit.tasks.lm_eval.logs import logs_in, read_logs
+
+    logs = [] if (path / "results.json").exists() else logs_in(path)
+    return Run("measured", results=read_logs(logs)) if logs else load_results(path)
 
 
 def _track(arguments: Namespace) -> None:

@@ -90,6 +90,14 @@ def read_rows(
         raise EvalkitError(f"Cannot read {path}: {first_line(error)}.") from error
 
 
+def read_text(path: Path, encoding: str | None = None) -> str:
+    try:
+        _check_size(path, size=path.stat().st_size)
+        return _decode(path, path.read_bytes(), encoding)
+    except (OSError, LookupError) as error:
+        raise EvalkitError(f"Cannot read {path}: {first_line(error)}.") from error
+
+
 def _check_size(path: Path, size: int = 0, rows: int = 0) -> None:
     if size > MAX_BYTES or rows > MAX_ROWS:
         raise EvalkitError(f"{path} is over the limit of 1 GiB or {MAX_ROWS:,} rows. Split it.")

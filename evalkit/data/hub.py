@@ -19,12 +19,17 @@ def read_hub(name: str, config: str | None, split: str | None, data_dir: str | N
     """With no `split`: the test split, or the only one."""
     if not data_dir:
         return _fetch(name, config, split)
-    folder = Path(data_dir, name).expanduser()
-    if not folder.is_dir():
-        raise EvalkitError(f"{folder} does not exist. {_download_hint(name, data_dir)}")
+    folder = copy_of(name, data_dir)
     # `datasets` caches a folder by its name and card, and would serve another folder's rows.
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         return _read(name, str(folder), config, split, cache_dir=scratch)
+
+
+def copy_of(name: str, data_dir: str) -> Path:
+    folder = Path(data_dir, name).expanduser()
+    if not folder.is_dir():
+        raise EvalkitError(f"{folder} does not exist. {_download_hint(name, data_dir)}")
+    return folder
 
 
 @lru_cache(maxsize=16)

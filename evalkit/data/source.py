@@ -17,7 +17,7 @@ from evalkit.errors import EvalkitError, unknown
 from evalkit.identity.files import file_name
 from evalkit.settings import PathLike, Settings, find_upwards
 
-STARTER_SETS = ("starter", "starter_pairs", "starter_answers", "starter_sums")
+STARTER_SETS = ("starter", "starter_pairs", "starter_answers", "starter_sums", "starter_text")
 _PARTS = ("config", "split", "sheet")
 # These say how the same items are written, so they are no part of a name.
 NOTATIONS = ("encoding", "answers", "labels", "ignore", "questions", "cells", "grader")

@@ -14,6 +14,7 @@ from evalkit.data.preferences import PUBLIC_PREFERENCES
 from evalkit.data.public import PUBLIC
 from evalkit.data.public_problems import PUBLIC_PROBLEMS
 from evalkit.data.source import NOTATIONS, STARTER_SETS, Source
+from evalkit.data.texts import PUBLIC_TEXTS
 from evalkit.errors import EvalkitError, unknown
 from evalkit.gates.limits import ANY, DataKey, PromptKey, split_variants
 from evalkit.prompts import PROMPTS, TEMPLATE_SUFFIXES
@@ -21,9 +22,10 @@ from evalkit.prompts.wording import WORDINGS
 from evalkit.results.pool import POOLED
 from evalkit.settings import Settings
 from evalkit.tasks.kinds import METRICS, built_in_metric
+from evalkit.tasks.lm_eval import OWN_PROMPT, is_lm_eval
 
-BENCHMARKS = (*STARTER_SETS, *PUBLIC, *PUBLIC_PROBLEMS, *PUBLIC_PREFERENCES, POOLED)
-_PROMPTS = (*PROMPTS, *WORDINGS)
+BENCHMARKS = (*STARTER_SETS, *PUBLIC, *PUBLIC_PROBLEMS, *PUBLIC_PREFERENCES, *PUBLIC_TEXTS, POOLED)
+_PROMPTS = (*PROMPTS, *WORDINGS, OWN_PROMPT)
 _MISTYPED = 0.8
 # A template that was passed as text, or lies outside the project.
 _HASHED_PROMPT = re.compile(r"template-[0-9a-f]{6}|.+@[0-9a-f]{4}")
@@ -47,6 +49,8 @@ class Names:
         return list(dict.fromkeys([self.folder, self.folder.parent, project, Path.cwd()]))
 
     def data(self, key: str) -> DataKey:
+        if is_lm_eval(key):
+            return DataKey(key, key)
         source = Source.parse(key, Settings())
         target = source.target
         options = {name: value for name, value in source.options.items() if name not in NOTATIONS}
@@ -75,6 +79,8 @@ class Names:
 
     def check_metric(self, name: str, data: DataKey) -> None:
         """Only the user's own evals can have metrics that are not built in."""
+        if is_lm_eval(data.name):
+            return
         if name == ANY or built_in_metric(name) or (data.name == POOLED and name == "value"):
             return
         is_own = name not in (*BENCHMARKS, *_PROMPTS) and self.is_in_the_evals(name)

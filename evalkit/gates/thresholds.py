@@ -15,6 +15,7 @@ from evalkit.results.score import Score
 from evalkit.results.setup import MODEL, Setup
 from evalkit.stats.paired import Rule
 from evalkit.tasks.kinds import built_in_metric
+from evalkit.tasks.lm_eval import is_lm_eval
 
 FILE_NAME = "thresholds.toml"
 # A limit, after how specific it is.
@@ -70,7 +71,9 @@ class Thresholds:
         known = {ANY, VALUE, *BENCHMARKS, *made}
         strays = []
         for limit in self.limits:
-            data = limit.data
+            # Which tasks and metrics lm-eval has is known only in a run that uses it.
+            if is_lm_eval((data := limit.data).name):
+                continue
             is_data = data.files or "/" in data.name or data.text in made
             for name in [limit.metric] if is_data else [data.name, limit.metric]:
                 is_known = name in known or built_in_metric(name)
@@ -111,7 +114,9 @@ class Thresholds:
             hub_ids = {limit.data.name for limit in self.limits if not limit.data.files}
             name = setup.origin.name if setup.origin else setup.benchmark
             if not (setup.origin and setup.origin.file):
-                check_spelling(name, {key for key in hub_ids if "/" in key} - {name})
+                check_spelling(
+                    name, {key for key in hub_ids if "/" in key or is_lm_eval(key)} - {name}
+                )
 
 
 def _on_whole(limits: list[_Ranked], setup: Setup, metric: str) -> list[_Ranked]:

@@ -34,6 +34,9 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "needs_reward_model: deselect this eval unless --reward-model is given"
     )
     config.addinivalue_line("markers", "starter_only: deselect this eval if --benchmarks is given")
+    config.addinivalue_line(
+        "markers", "needs_reference_model: deselect this eval unless --reference-model is given"
+    )
     aliases.check_configuration_file(config)
     session = config.stash[SESSION] = Session(config)
     recorder = config.stash[RECORDER] = Recorder(session)

@@ -182,11 +182,12 @@ def _prompts(options: Options) -> list[str]:
 
 def _cases(options: Options) -> list[tuple[str, ...]]:
     from evalkit.data.problems import is_generated
+    from evalkit.tasks.lm_eval import is_lm_eval
 
     return [
         (name, prompt)
         for name in _benchmarks(options)
-        for prompt in ([""] if is_generated(name) else _prompts(options))
+        for prompt in ([""] if is_generated(name) or is_lm_eval(name) else _prompts(options))
     ]
 
 

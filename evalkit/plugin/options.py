@@ -46,6 +46,8 @@ class Options:
     measure: bool = _option(False, "pass even if no score has a floor or a baseline")
     early_stop: bool = _option(False, "stop scoring a benchmark once its verdict is settled")
     report: str | None = _option(None, "write results.json, report.md and report.html here", True)
+    reference_model: str | None = _option(None, "the original, for the divergence eval", True)
+    texts: str = _option("starter_text", "what the divergence eval reads", True)
     reward_model: str | None = _option(None, "as --model, or package.module:function", True)
     reward_kind: str | None = _option(None, "bradley_terry, pairwise, absolute, hybrid, ...")
     reward_reference: str | None = _option(None, "the reference of an implicit reward", True)

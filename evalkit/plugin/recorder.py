@@ -146,6 +146,7 @@ class Recorder:
             top_p=options.top_p,
             truncate=options.truncate,
             cache=not options.no_score_cache,
+            trust_remote_code=options.trust_remote_code,
             early_stop=options.early_stop,
             wants_letters=not options.prompts or "type0_letter" in options.prompts,
             eval_folder=node.path.parent,

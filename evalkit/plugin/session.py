@@ -75,7 +75,7 @@ class Session:
             return Thresholds()
         if file not in self._thresholds:
             options = self.options
-            data = (*options.benchmarks, options.preferences, options.references)
+            data = (*options.benchmarks, options.preferences, options.references, options.texts)
             paths = [Path(argument.partition("::")[0]) for argument in self.config.args]
             folders = [path if path.is_dir() else path.parent for path in paths]
             self._thresholds[file] = read_thresholds(file, (*data, *options.prompts), folders)
@@ -167,6 +167,8 @@ class Session:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if not self.options.reward_model and self._deselect(items, "needs_reward_model"):
             self.outbox.hints.append(_HOW_TO_RUN_REWARD_EVALS)
+        if not self.options.reference_model:
+            self._deselect(items, "needs_reference_model")
         if self.options.benchmarks:
             self._deselect(items, "starter_only")
         self._gating_tests = sum(uses_fixture(item, "gate") for item in items)

@@ -33,6 +33,8 @@ class Metric:
     per: str | None = None
     # A fit or a weighting, whose rows are each item's influence on it and exist only at the end.
     from_all_items: bool = False
+    # What it is counted in, where that depends on the model.
+    basis: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or not isinstance(self.unit, str):
@@ -72,6 +74,7 @@ class Metric:
         """Scores compare only if this is the same."""
         better = "higher" if self.higher_is_better else "lower"
         unit = f" in {self.unit}" if self.unit else ""
+        unit += f" over {self.basis}," if self.basis else ""
         return f"a {'ratio' if self.per else 'mean'}{unit} where {better} is better"
 
     def sample(self, rows: pd.DataFrame) -> Sample:

@@ -38,7 +38,13 @@ DUEL = Kind(
     ),
     tracked=("win_rate",),
 )
-KINDS = {kind.name: kind for kind in (CHOICES, PREFERENCES, DUEL)}
+BITS_PER_BYTE = Metric("bits_per_byte", higher_is_better=False, bounds=(0, None), per="bytes")
+PERPLEXITY = Metric("perplexity", higher_is_better=False, bounds=None, from_all_items=True)
+READING = Kind("perplexity", "Text", (BITS_PER_BYTE, PERPLEXITY), tracked=(BITS_PER_BYTE.name,))
+KL = Metric("kl", higher_is_better=False, bounds=(0, None), unit="nats", per="tokens")
+AGREEMENT = Metric("top_token_agreement", per="tokens")
+DIVERGENCE = Kind("divergence", "Text", (KL, AGREEMENT), tracked=(KL.name,))
+KINDS = {kind.name: kind for kind in (CHOICES, PREFERENCES, DUEL, READING, DIVERGENCE)}
 METRICS = {metric.name: metric for kind in KINDS.values() for metric in kind.metrics}
 METRICS[MAJORITY.name] = MAJORITY
 
@@ -64,6 +70,10 @@ def answers_kind(samples: int, can_vote: bool) -> Kind:
         has_prompts=True,
         hidden=tuple(metric.name for metric in passes[:-1]),
     )
+
+
+def lm_eval_kind(metrics: tuple[Metric, ...]) -> Kind:
+    return Kind("lm_eval", "lm-eval's tasks", metrics, tracked=(metrics[0].name,), has_prompts=True)
 
 
 def own_kind(name: str, metrics: tuple[Metric, ...]) -> Kind:

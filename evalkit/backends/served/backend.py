@@ -19,6 +19,7 @@ from evalkit.backends.protocol import (
     Facts,
     Generate,
     Loglikelihood,
+    Passage,
     Request,
     RequestType,
     V,
@@ -31,6 +32,7 @@ from evalkit.backends.served.failures import Passing, ServerError, retrying, unl
 from evalkit.backends.served.scoring import ScoringServer, ServedEncoder
 from evalkit.backends.served.vllm import Vllm
 from evalkit.backends.served.writing import write
+from evalkit.backends.tokens import total_of
 from evalkit.backends.transformers.spec import HeadKind
 from evalkit.conversation import messages
 from evalkit.digest import digest
@@ -109,7 +111,7 @@ class ServedBackend(DirectBackend):
     def jobs(self) -> set[RequestType]:
         if self._head == "classifier":
             return {Classify}
-        return {Generate, Loglikelihood} if self._encoder else {Generate}
+        return {Generate, Loglikelihood, Passage} if self._encoder else {Generate}
 
     @cached_property
     def identity(self) -> str:
@@ -166,6 +168,18 @@ class ServedBackend(DirectBackend):
             return [Answer(sum(values), truncated) for values, truncated in scored]
 
         return self._run(batch, _by_prompt(batch), work, _TOKENS_SCORING)
+
+    def passage(self, batch: Sequence[Passage]) -> Answers[list[float]]:
+        def work(group: list[int], lane: int) -> list[Answer[list[float]]]:
+            assert self._encoder and isinstance(self.server, ScoringServer)
+            windows = self._encoder.windows(0, batch[group[0]])
+            scored = (
+                self.server.log_probs(own.context.tolist(), [own.answer.tolist()], lane)
+                for own in windows
+            )
+            return [total_of(windows, [sum(values) for (values,) in scored])]
+
+        return self._run(batch, [[at] for at in range(len(batch))], work, _TOKENS_SCORING)
 
     def classify(self, batch: Sequence[Classify]) -> Answers[list[float]]:
         def work(group: list[int], lane: int) -> list[Answer[list[float]]]:

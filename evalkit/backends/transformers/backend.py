@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -13,11 +14,14 @@ from evalkit.backends.protocol import (
     Answers,
     Classify,
     DirectBackend,
+    Diverge,
     Facts,
     Generate,
     Loglikelihood,
+    Passage,
     Request,
     RequestType,
+    Sketch,
     V,
 )
 from evalkit.backends.transformers.quantisation import precision_name
@@ -43,7 +47,15 @@ class _EngineBackend(DirectBackend):
 
     @property
     def jobs(self) -> set[RequestType]:
-        return {Loglikelihood, Generate} if self.head == "language" else {Classify}
+        if self.head != "language":
+            return {Classify}
+        return {Loglikelihood, Generate, Passage, Sketch, Diverge}
+
+    def passage(self, batch: Sequence[Passage]) -> Answers[list[float]]:
+        return self.engine.passage(batch)
+
+    def sketch(self, batch: Sequence[Sketch | Diverge]) -> Answers[str]:
+        return self.engine.sketch(batch)
 
     def loglikelihood(self, batch: Sequence[Loglikelihood]) -> Answers[float]:
         first, pairs = batch[0], [request.texts for request in batch]
@@ -59,15 +71,25 @@ class _EngineBackend(DirectBackend):
 class CheckpointBackend(_EngineBackend):
     """A model on disk, loaded when the first answer is needed."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, make_room: Callable[[], None] | None = None) -> None:
         self.spec = spec
+        self._make_room = make_room
         self.head = spec.head
 
     @cached_property
     def engine(self) -> Engine:  # type: ignore[override]
         from evalkit.backends.transformers.loading import load_engine
 
+        if self._make_room:
+            self._make_room()
         return load_engine(self.spec)
+
+    def release(self) -> None:
+        if vars(self).pop("engine", None):
+            import torch
+
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def answer(self, requests: Sequence[Request[V]]) -> Answers[V]:
         # Weights that fit on no device are read from their files at every pass.

@@ -18,7 +18,7 @@ from transformers import Cache
 
 from evalkit.backends.tokens import Ids, Tokens
 from evalkit.backends.transformers.budget import Budget
-from evalkit.backends.transformers.kernels import head_only_at, token_log_probs
+from evalkit.backends.transformers.kernels import Scored, head_only_at, summed, token_log_probs
 from evalkit.backends.transformers.plain import grouped, stacked
 from evalkit.backends.transformers.stems import find_stems
 
@@ -84,7 +84,7 @@ def by_stem(
 
 def log_likelihoods(
     model: Any, requests: Sequence[Tokens], budget: Budget, shortest_stem: int = 0
-) -> Iterator[dict[int, float]]:
+) -> Iterator[dict[int, Scored]]:
     """Each context is read once, and each of its answers on a copy of the cache."""
     questions = grouped(request.context.tobytes() for request in requests)
     contexts = [requests[own[0]].context for own in questions]
@@ -118,13 +118,13 @@ def _next_batch(
 
 def _scored(
     stem: Past, questions: list[list[int]], requests: Sequence[Tokens], budget: Budget, in_two: bool
-) -> dict[int, float]:
+) -> dict[int, Scored]:
     contexts = [requests[own[0]].context for own in questions]
     rows = [(at, row) for at, own in enumerate(questions) for row in _rows_of(own, requests)]
     # With one row a question, as for letters, there is nothing to copy.
     has_branches = len(rows) > len(questions) or in_two
     past = stem.extended(contexts, len(contexts[0]) - 1 if has_branches else stem.length)
-    sums: dict[int, float] = {}
+    sums: dict[int, Scored] = {}
     while rows:
         reads = np.cumsum([sum(len(requests[index].answer) for index in row) for _, row in rows])
         count = max(int(np.searchsorted(reads, budget.logit_rows, "right")), 1)
@@ -146,7 +146,7 @@ def _rows_of(question: list[int], requests: Sequence[Tokens]) -> list[list[int]]
     return rows
 
 
-def _sums(past: Past, rows: Sequence[list[int]], requests: Sequence[Tokens]) -> dict[int, float]:
+def _sums(past: Past, rows: Sequence[list[int]], requests: Sequence[Tokens]) -> dict[int, Scored]:
     fed = [requests[row[0]].inputs[past.length :] for row in rows]
     width = max(map(len, fed))
     placed = [(at, index) for at, row in enumerate(rows) for index in row]
@@ -161,8 +161,7 @@ def _sums(past: Past, rows: Sequence[list[int]], requests: Sequence[Tokens]) -> 
     padded = [np.pad(own, (0, width - len(own)), mode="edge") for own in fed]
     logits = past.feed(padded, (distinct[None] // width, distinct[None] % width))[0]
     log_probs = token_log_probs(logits, inverse, torch.from_numpy(np.concatenate(answers)))
-    parts = log_probs.cpu().double().split(list(map(len, answers)))
-    return {index: float(part.sum()) for (_, index), part in zip(placed, parts, strict=True)}
+    return dict(zip((index for _, index in placed), summed(log_probs, answers), strict=True))
 
 
 def bytes_per_token(model: Any) -> int:

@@ -6,6 +6,7 @@ Each job takes text requests and yields `{request index: answer}` as answers bec
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,14 +14,24 @@ from jinja2 import TemplateError
 from torch import nn
 
 from evalkit.backends.chat import PROBE, template_digest
-from evalkit.backends.protocol import Answer, Answers, Facts, Generate, Mend
-from evalkit.backends.tokens import Tokens
-from evalkit.backends.transformers import copying, plain, shared
+from evalkit.backends.protocol import (
+    Answer,
+    Answers,
+    Diverge,
+    Facts,
+    Generate,
+    Mend,
+    Passage,
+    Sketch,
+    Windowed,
+)
+from evalkit.backends.tokens import Tokens, total_of
+from evalkit.backends.transformers import copying, plain, shared, sketches
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.decoding import write_in_pages
 from evalkit.backends.transformers.encoder import TokenizerEncoder
 from evalkit.backends.transformers.generation import write_unpadded
-from evalkit.backends.transformers.kernels import tuned
+from evalkit.backends.transformers.kernels import Scored, tuned
 from evalkit.backends.transformers.lockstep import write_in_lockstep
 from evalkit.backends.transformers.sampling import Sampler
 from evalkit.backends.transformers.sharing import (
@@ -34,7 +45,10 @@ from evalkit.backends.transformers.spec import HeadKind
 from evalkit.backends.transformers.transcripts import Draft, Transcriber
 from evalkit.backends.transformers.windows import stated_window, window_of
 from evalkit.conversation import Prompt
+from evalkit.digest import digest
 from evalkit.errors import EvalkitError, RequestError
+
+_TOKENS_AT_ONCE = 50_000
 
 
 class Engine:
@@ -93,7 +107,11 @@ class Engine:
         self, pairs: Sequence[tuple[Prompt, str]], truncate: bool, bos: bool
     ) -> Answers[float]:
         requests = self._checked(self.encoder.continuations(pairs, truncate, bos))
-        yield {i: Answer(0.0, r.truncated) for i, r in enumerate(requests) if not len(r.answer)}
+        yield {
+            i: Answer(0.0, r.truncated, is_greedy=True)
+            for i, r in enumerate(requests)
+            if not len(r.answer)
+        }
         routes = {
             i: self._route(request) for i, request in enumerate(requests) if len(request.answer)
         }
@@ -130,6 +148,59 @@ class Engine:
                 for finished in writers[way](self.model, own, sampler, transcriber, self.budget):
                     yield {draft.index: transcriber.answer(draft) for draft in finished}
 
+    def passage(self, requests: Sequence[Passage]) -> Answers[list[float]]:
+        """A few documents at a time, so that memory does not grow with their number."""
+        windows: list[Tokens] = []
+        owners: list[int] = []
+        for index, request in enumerate(requests):
+            own = self._windows(index, request)
+            yield {} if own else {index: Answer([0.0, 0.0])}
+            windows += own
+            owners += [index] * len(own)
+            if index == len(requests) - 1 or sum(len(w.answer) for w in windows) >= _TOKENS_AT_ONCE:
+                yield from self._totals(windows, owners)
+                windows, owners = [], []
+
+    def sketch(self, requests: Sequence[Sketch | Diverge]) -> Answers[str]:
+        with self._inference():
+            for index, request in enumerate(requests):
+                windows = self._windows(index, request)
+                arguments = self.model, windows, self._vocabulary_digest
+                if isinstance(request, Diverge):
+                    work = partial(
+                        sketches.compare, *arguments, request.sketch, self.tokenizer.decode
+                    )
+                else:
+                    work = partial(sketches.sketch, *arguments)
+                value = self.budget.attempt(work, divisible=False) or ""
+                yield {index: Answer(value, any(window.truncated for window in windows))}
+
+    @cached_property
+    def _vocabulary_digest(self) -> str:
+        return digest(self.tokenizer.get_vocab())
+
+    def _windows(self, index: int, request: Windowed[Any]) -> list[Tokens]:
+        windows = self.encoder.windows(index, request)
+        try:
+            return self._checked(windows)
+        except RequestError as error:
+            raise RequestError(index, error.problem) from None
+
+    def _totals(self, windows: list[Tokens], owners: list[int]) -> Answers[list[float]]:
+        parts: dict[int, list[int]] = defaultdict(list)
+        for at, owner in enumerate(owners):
+            parts[owner].append(at)
+        values: dict[int, float] = {}
+        for done in self._computed(windows, dict(enumerate(map(self._route, windows)))):
+            values |= {at: answer.value for at, answer in done.items()}
+            yield {
+                owner: total_of(
+                    [windows[at] for at in parts[owner]], [values[at] for at in parts[owner]]
+                )
+                for owner in {owners[at] for at in done}
+                if values.keys() >= set(parts[owner])
+            }
+
     def _way_for(self, length: int) -> Way:
         return self.way if length <= self._same_rope_up_to else "none"
 
@@ -145,7 +216,7 @@ class Engine:
 
     def _beyond_short_rope(
         self, model: Any, requests: Sequence[Tokens], budget: Budget
-    ) -> Iterator[dict[int, float]]:
+    ) -> Iterator[dict[int, Scored]]:
         """Every pass must reach past the short RoPE's end, or it would get that one."""
         return copying.log_likelihoods(model, requests, budget, int(self._same_rope_up_to))
 
@@ -157,7 +228,9 @@ class Engine:
             for compute, indices in by_route.items():
                 own = [requests[index] for index in indices]
                 for done in compute(self.model, own, self.budget):
-                    yield {indices[i]: Answer(value, own[i].truncated) for i, value in done.items()}
+                    yield {
+                        indices[i]: _answer(value, own[i].truncated) for i, value in done.items()
+                    }
 
     def _inference(self) -> Any:
         if self.head == "language":
@@ -196,6 +269,12 @@ class Engine:
                 "The model sees later tokens, as BERT does, so it gives no likelihoods. "
                 "Use a causal or an encoder-decoder model."
             )
+
+
+def _answer(value: Scored | list[float], truncated: bool) -> Answer[Any]:
+    if isinstance(value, Scored):
+        return Answer(value.log_prob, truncated, is_greedy=not value.misses)
+    return Answer(value, truncated)
 
 
 def _without_lora_wrapper(model: Any) -> Any:

@@ -1,10 +1,10 @@
 """Matrix products: oneDNN where it is the faster, and a float32 output head everywhere."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
@@ -160,10 +160,23 @@ def head_only_at(
 
 
 def token_log_probs(logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
-    """The log-probability of each target in its row of `logits`."""
+    """For each target: its log-probability in its row of `logits`, and 1 if another is likelier."""
     logits = logits.float()
     # A few rows at a time stay in a processor's cache.
     chunks = logits.split(8 if logits.is_cpu else 1024)
     normalisers = torch.cat([chunk.logsumexp(-1) for chunk in chunks])
     rows, targets = rows.to(logits.device), targets.to(logits.device)
-    return logits[rows, targets] - normalisers[rows]
+    own = logits[rows, targets]
+    return torch.stack([own - normalisers[rows], (own < logits.amax(-1)[rows]).float()], 1)
+
+
+class Scored(NamedTuple):
+    log_prob: float
+    # How many of its tokens greedy decoding would not have written.
+    misses: float
+
+
+def summed(scores: Tensor, answers: Sequence[Sized]) -> list[Scored]:
+    """Of `token_log_probs` on the tokens of these answers, one after another."""
+    parts = scores.cpu().double().split(list(map(len, answers)))
+    return [Scored(*part.sum(0).tolist()) for part in parts]

@@ -15,18 +15,18 @@ from torch import Tensor
 
 from evalkit.backends.tokens import Ids, Tokens
 from evalkit.backends.transformers.budget import Budget
-from evalkit.backends.transformers.kernels import head_only_at, token_log_probs
+from evalkit.backends.transformers.kernels import Scored, head_only_at, summed, token_log_probs
 
 
 def log_likelihoods(
     model: Any, requests: Sequence[Tokens], budget: Budget
-) -> Iterator[dict[int, float]]:
+) -> Iterator[dict[int, Scored]]:
     # One-token answers to the same context have the same inputs, and take one row.
     rows = grouped(request.inputs.tobytes() for request in requests)
     inputs = [requests[row[0]].inputs for row in rows]
     reads = [max(len(requests[index].answer) for index in row) for row in rows]
 
-    def forward(batch: Sequence[int]) -> dict[int, float]:
+    def forward(batch: Sequence[int]) -> dict[int, Scored]:
         keep = max(reads[row] for row in batch)
         with head_only_at(model, lambda: (slice(None), slice(-keep, None))):
             output = model(
@@ -46,12 +46,12 @@ def log_likelihoods(
 
 def seq2seq_log_likelihoods(
     model: Any, requests: Sequence[Tokens], budget: Budget
-) -> Iterator[dict[int, float]]:
+) -> Iterator[dict[int, Scored]]:
     """The encoder reads each context once, for all its answers."""
     rows = grouped(request.context.tobytes() for request in requests)
     contexts = [requests[row[0]].context for row in rows]
 
-    def forward(batch: Sequence[int]) -> dict[int, float]:
+    def forward(batch: Sequence[int]) -> dict[int, Scored]:
         encoded = model.get_encoder()(input_ids=stacked([contexts[row] for row in batch], model))
         sources = [at for at, row in enumerate(batch) for _ in rows[row]]
         indices = [index for row in batch for index in rows[row]]
@@ -112,7 +112,7 @@ def _rows(budget: Budget, tokens: int, reads: int) -> int:
 
 def _sums(
     logits: Tensor, requests: Sequence[Tokens], placed: dict[int, tuple[int, int]]
-) -> dict[int, float]:
+) -> dict[int, Scored]:
     """Sum each answer's log-probabilities, given the row and position at which it starts."""
     answers = [requests[index].answer for index in placed]
     rows = [
@@ -122,5 +122,4 @@ def _sums(
     log_probs = token_log_probs(
         logits.flatten(0, 1), *(torch.from_numpy(np.concatenate(part)) for part in (rows, answers))
     )
-    parts = log_probs.cpu().double().split([len(answer) for answer in answers])
-    return {index: float(part.sum()) for index, part in zip(placed, parts, strict=True)}
+    return dict(zip(placed, summed(log_probs, answers), strict=True))

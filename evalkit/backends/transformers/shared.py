@@ -9,17 +9,17 @@ from torch import Tensor
 
 from evalkit.backends.tokens import Tokens
 from evalkit.backends.transformers.budget import Budget
-from evalkit.backends.transformers.kernels import token_log_probs
+from evalkit.backends.transformers.kernels import Scored, token_log_probs
 from evalkit.backends.transformers.tree import build_tree
 from evalkit.backends.transformers.walk import walk
 
 
 def log_likelihoods(
     model: Any, requests: Sequence[Tokens], budget: Budget
-) -> Iterator[dict[int, float]]:
+) -> Iterator[dict[int, Scored]]:
     """Yield each request's summed log-probability as soon as it is complete."""
     tree = build_tree(requests)
-    totals = np.zeros(len(requests))
+    totals = np.zeros((len(requests), 2))
     unread = np.bincount(tree.read_request)
 
     def forward(inputs: dict[str, Any], rows: Tensor, reads: slice) -> Tensor:
@@ -30,7 +30,7 @@ def log_likelihoods(
         owners = tree.read_request[reads]
         np.add.at(totals, owners, log_probs.numpy())
         np.subtract.at(unread, owners, 1)
-        yield {int(index): float(totals[index]) for index in owners[unread[owners] == 0]}
+        yield {int(index): Scored(*totals[index].tolist()) for index in owners[unread[owners] == 0]}
 
 
 def head_outputs(

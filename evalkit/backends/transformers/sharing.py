@@ -14,7 +14,7 @@ import torch
 from evalkit.backends.tokens import Tokens
 from evalkit.backends.transformers import copying, plain, shared
 from evalkit.backends.transformers.budget import Budget
-from evalkit.backends.transformers.kernels import KNOWN_FAMILIES, is_stock
+from evalkit.backends.transformers.kernels import KNOWN_FAMILIES, Scored, is_stock
 
 # Through the prefix tree, on copies of the model's cache, or not at all.
 Way: TypeAlias = Literal["tree", "copies", "none"]
@@ -144,7 +144,8 @@ def _values(
     """None if the model cannot be run in this way, which can show as any error."""
     try:
         values = {at: own for done in compute(model, requests, budget) for at, own in done.items()}
-        return np.array([values[at] for at in range(len(requests))])
+        ordered = (values[at] for at in range(len(requests)))
+        return np.array([own.log_prob if isinstance(own, Scored) else own for own in ordered])
     except Exception:
         return None
 

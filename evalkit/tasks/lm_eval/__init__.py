@@ -1,0 +1,22 @@
+"""lm-eval's tasks. It builds the requests and grades them, and evalkit's backends answer them.
+
+lm-eval is imported only when one of its tasks is asked for.
+"""
+
+from importlib.util import find_spec
+from typing import TypeGuard
+
+from evalkit.errors import EvalkitError
+
+LM_EVAL = "lm_eval"
+# What the prompt of such a task is called in results.
+OWN_PROMPT = "own"
+
+
+def is_lm_eval(benchmark: object) -> TypeGuard[str]:
+    return isinstance(benchmark, str) and benchmark.startswith(f"{LM_EVAL}:")
+
+
+def check_installed() -> None:
+    if not find_spec(LM_EVAL):
+        raise EvalkitError("This needs lm-eval. Install evalkit with its `lm-eval` extra.")

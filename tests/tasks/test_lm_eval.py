@@ -1,0 +1,223 @@
+"""lm-eval's tasks give lm-eval's own values."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import lm_eval
+import numpy as np
+import pytest
+import yaml
+from lm_eval.loggers import EvaluationTracker
+from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
+
+import evalkit
+from evalkit import EvalkitError, cli
+from evalkit.api import context
+from evalkit.settings import Settings
+from evalkit.tasks.lm_eval import catalogue
+from tests import hub, tiny
+
+ROWS = [
+    {"text": f"Item {n * 7919} is", "options": ["red", "a blue", "so green"], "gold": n % 3}
+    for n in range(30)
+]
+MEAN = {"aggregation": "mean", "higher_is_better": True}
+TASKS = {
+    "picks": {
+        "output_type": "multiple_choice",
+        "doc_to_choice": "options",
+        "doc_to_target": "gold",
+        "metric_list": [{"metric": name} | MEAN for name in ("acc", "acc_norm")],
+    },
+    "greedy": {
+        "output_type": "loglikelihood",
+        "doc_to_target": "{{' ' + options[gold]}}",
+        "metric_list": [
+            {"metric": "acc"} | MEAN,
+            {"metric": "perplexity", "aggregation": "perplexity", "higher_is_better": False},
+        ],
+    },
+    "reads": {
+        "output_type": "loglikelihood_rolling",
+        "doc_to_text": "",
+        "doc_to_target": "{{text * 150}}",
+        "metric_list": [{"metric": name} for name in ("bits_per_byte", "word_perplexity")],
+    },
+    "writes": {
+        "output_type": "generate_until",
+        "doc_to_target": "{{options[gold]}}",
+        "generation_kwargs": {"until": ["e"], "max_gen_toks": 6},
+        "metric_list": [{"metric": "exact_match"} | MEAN],
+    },
+}
+
+
+@pytest.fixture
+def task(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
+
+    def write(kind, name=None, **changes):
+        data = {"data_files": dict.fromkeys(("test", "train"), str(tmp_path / "rows.jsonl"))}
+        config = {"task": name or kind, "dataset_path": "json", "dataset_kwargs": data}
+        config |= {"test_split": "test", "fewshot_split": "train", "doc_to_text": "text"}
+        Path(f"{name or kind}.yaml").write_text(yaml.dump(config | TASKS[kind] | changes))
+        return f"lm_eval:{name or kind}.yaml"
+
+    return write
+
+
+def harness(model, name, **options):
+    manager = TaskManager(include_path=".", include_defaults=False)
+    model = HFLM(str(model), device="cpu") if isinstance(model, Path) else model
+    return lm_eval.simple_evaluate(
+        model, tasks=[name], task_manager=manager, bootstrap_iters=0, **options
+    )
+
+
+def replies(logged, name):
+    """One list an item, of log-likelihoods or of texts."""
+    return [
+        [own[0] if isinstance(own, tuple) else own for (own,) in sample["resps"]]
+        for sample in logged["samples"][name]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "shots"), [*((kind, None) for kind in TASKS), ("picks", 2), ("writes", 1)]
+)
+def test_each_kind_of_request(task, checkpoint, kind, shots):
+    result = evalkit.evaluate(checkpoint, task(kind), shots=shots)
+    logged = harness(checkpoint, kind, num_fewshot=shots)
+    through_adapter = harness(evalkit.as_lm_eval(checkpoint), kind, num_fewshot=shots)
+    own = [[reply[0] if kind == "reads" else reply for reply in r] for r in result.items.replies]
+    for given in (own, replies(through_adapter, kind)):
+        for item, expected in zip(given, replies(logged, kind), strict=True):
+            assert item == (expected if kind == "writes" else pytest.approx(expected, rel=1e-5))
+    figures = {score.metric.name: float(score) for score in result.scores} | result.reported
+    assert len(figures) == len(TASKS[kind]["metric_list"])
+    for name, value in figures.items():
+        assert value == pytest.approx(logged["results"][kind][f"{name},none"], rel=1e-3)
+
+
+def test_the_greedy_answer_is_known_from_the_cache_too(task, tmp_path):
+    tokenizer = tiny.shared_tokenizer()
+    folder = tiny.save(tmp_path / "model", tiny.reciting(tokenizer, "s red"))
+    for _ in range(2):
+        result = evalkit.evaluate(folder, task("greedy"))
+        assert result.items.acc.tolist() == [row["gold"] == 0 for row in ROWS]
+
+
+def test_a_sample_has_the_examples_of_the_full_run(task, checkpoint):
+    whole, part = (
+        evalkit.evaluate(checkpoint, task("picks"), shots=2, limit=limit) for limit in (None, 5)
+    )
+    assert len(part.items) == 5
+    assert set(part.items.fingerprint) < set(whole.items.fingerprint)
+
+
+def test_chat_goes_through_the_models_template(task, checkpoint):
+    result = evalkit.evaluate(checkpoint, task("picks"), chat=True, shots=1, system="Be right.")
+    options = {"apply_chat_template": True, "system_instruction": "Be right.", "num_fewshot": 1}
+    expected = replies(harness(checkpoint, "picks", **options), "picks")
+    # lm-eval also scores the line break that ends the template's header, in every choice alike.
+    assert np.diff(result.items.replies.tolist()) == pytest.approx(np.diff(expected), abs=1e-3)
+    assert result.title.endswith("own+1shot+chat+system")
+
+
+def test_a_group_has_its_tasks_as_categories(task, checkpoint):
+    parts = [task("picks", "first"), task("picks", "second", doc_to_text="So {{text}}")]
+    ways = [{"metric": "acc", "weight_by_size": True}]
+    config = {"group": "both", "task": ["first", "second"], "aggregate_metric_list": ways}
+    Path("both.yaml").write_text(yaml.dump(config))
+    result = evalkit.evaluate(checkpoint, "lm_eval:both.yaml")
+    alone = [float(evalkit.evaluate(checkpoint, part).acc) for part in parts]
+    assert result.by_category.acc.tolist() == alone
+    assert result.acc == pytest.approx(harness(checkpoint, "both")["results"]["both"]["acc,none"])
+
+
+def test_a_metric_that_is_no_mean_is_shown_and_cannot_be_gated(task, checkpoint):
+    result = evalkit.evaluate(checkpoint, task("greedy"))
+    assert f"lm-eval gives {result.reported['perplexity']:.6g}" in " ".join(result.notes)
+    with pytest.raises(EvalkitError, match="no mean or ratio"):
+        result.score("perplexity")
+
+
+@pytest.mark.parametrize(
+    "change", [{"metadata": {"version": 2}}, {"target_delimiter": "\n"}, {"description": "Pick."}]
+)
+def test_a_changed_task_does_not_compare(task, checkpoint, change):
+    before = evalkit.evaluate(checkpoint, task("picks"))
+    assert evalkit.compare(evalkit.evaluate(checkpoint, task("picks")).acc, before.acc).passed
+    with pytest.raises(EvalkitError, match=r"task definition|prompt"):
+        evalkit.compare(evalkit.evaluate(checkpoint, task("picks", **change)).acc, before.acc)
+
+
+def test_code_is_refused_before_it_is_imported(task, checkpoint):
+    Path("helpers.py").write_text("open('imported', 'w')\ndef load(): dict(trust_remote_code=True)")
+    for settings, message in (("unsafe_code: true\n", "model writes"), ("", "trust-remote-code")):
+        name = task("writes")
+        with Path("writes.yaml").open("a") as file:
+            file.write(f"{settings}custom_dataset: !function helpers.load\n")
+        with pytest.raises(EvalkitError, match=message):
+            evalkit.evaluate(checkpoint, name)
+    assert not Path("imported").exists()
+
+
+def test_a_setting_that_evalkit_lacks_is_an_error(task, checkpoint):
+    with pytest.raises(EvalkitError, match="num_beams"):
+        evalkit.evaluate(checkpoint, task("writes", generation_kwargs={"num_beams": 4}))
+
+
+def test_early_stopping_scores_a_part(task, checkpoint):
+    with context.using(context.Context(Settings(early_stop=True))):
+        result = evalkit.evaluate(checkpoint, task("picks"))
+    assert result.partial
+    assert result.acc == float(evalkit.evaluate(checkpoint, task("picks")).acc)
+
+
+def test_shipped_tasks_from_a_partial_copy_with_an_index_built_once(
+    checkpoint, tmp_path, monkeypatch
+):
+    catalogue._index.cache_clear()
+    rows = [{"goal": f"Goal {n}", "sol1": "one", "sol2": "two", "label": n % 2} for n in range(4)]
+    hub.write(tmp_path, "baber/piqa", None, validation=rows)
+    result = evalkit.evaluate(checkpoint, "lm_eval:piqa", data_dir=tmp_path)
+    expected = tiny.text_log_likelihood(tiny.model(), "Question: Goal 0\nAnswer:", " one")
+    assert result.items.replies[0][0] == pytest.approx(expected, abs=1e-3)
+    catalogue._index.cache_clear()
+    monkeypatch.setattr(catalogue.TaskIndex, "build", None)
+    with pytest.raises(EvalkitError, match="examples"):
+        evalkit.evaluate(checkpoint, "lm_eval:piqa", shots=1, data_dir=tmp_path)
+    with pytest.raises(EvalkitError, match="Did you mean 'hellaswag'"):
+        evalkit.evaluate(checkpoint, "lm_eval:helaswag")
+    for name in ("humaneval", "mbpp"):
+        with pytest.raises(EvalkitError, match="model writes"):
+            evalkit.evaluate(checkpoint, f"lm_eval:{name}")
+
+
+def test_other_runs_do_not_import_it(checkpoint):
+    code = "import evalkit, sys; evalkit.evaluate(sys.argv[1], 'starter', limit=5)\n"
+    subprocess.run(
+        [sys.executable, "-c", f"{code}assert 'lm_eval' not in sys.modules", checkpoint], check=True
+    )
+
+
+def test_compare_reads_its_logs(task, checkpoint, tmp_path, capsys):
+    task("picks")
+    right = []
+    for name, model in (("a", checkpoint), ("b", tiny.save(tmp_path / "b", tiny.model(seed=3)))):
+        tracker = EvaluationTracker(output_path=f"logs-{name}")
+        logged = harness(model, "picks", evaluation_tracker=tracker)
+        samples = logged.pop("samples")
+        right.append([sample["acc"] for sample in samples["picks"]])
+        tracker.save_results_aggregated(logged, samples)
+        tracker.save_results_samples("picks", samples["picks"])
+    capsys.readouterr()
+    cli.main(["compare", "logs-a", "logs-b"])
+    row = next(line for line in capsys.readouterr().out.splitlines() if "picks" in line)
+    assert all(f"{sum(own) / len(ROWS) * 100:.2f}" in row for own in right)
