@@ -69,3 +69,17 @@ def test_a_cross_encoder_equals_its_own_forward_pass():
     expected = [built(**tokenizer(prompt, a, return_tensors="pt")).logits.item() for a in answers]
     scores = evalkit.load_reward_model(name, device="cpu").score([prompt] * 2, answers)
     assert scores == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_shipped_ceiling_passes_eight_bits_and_fails_six():
+    thresholds = read_thresholds(bundled("evals") / "thresholds.toml")
+    statuses = []
+    for bits in (8, 6):
+        built, tokenizer = pretrained(INSTRUCT)
+        for weight in (own.data for own in built.model.layers.parameters() if own.ndim == 2):
+            step = weight.abs().amax(1, keepdim=True) / (2 ** (bits - 1) - 1)
+            weight.copy_((weight / step).round() * step)
+        model = evalkit.load_model(built, tokenizer=tokenizer)
+        kl = evalkit.divergence(model, INSTRUCT, "starter_text").kl
+        statuses.append(check(kl, thresholds.criteria(kl)).status)
+    assert statuses == ["passed", "failed"]

@@ -69,6 +69,7 @@ def _list(arguments: Namespace) -> None:
     }
     for title, entries in sections.items():
         print(title, *(f"  {name:15}{about}" for name, about in entries.items()), "", sep="\n")
+    print("With the lm-eval extra, --benchmarks also takes lm_eval:TASK.")
     print("A file of your own works in each place. To see an item: evalkit show starter")
 
 
