@@ -3,7 +3,6 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Real
 from typing import Protocol, TypeVar, runtime_checkable
 
 from evalkit.backends.protocol import (
@@ -14,6 +13,7 @@ from evalkit.backends.protocol import (
     Generate,
     Loglikelihood,
     RequestType,
+    is_log_probability,
 )
 from evalkit.backends.replies import as_thinking
 from evalkit.conversation import Prompt
@@ -25,8 +25,6 @@ T = TypeVar("T")
 # Enough calls to show progress, each large enough to batch well.
 _CALLS = 20
 _SMALLEST_CALL = 64
-# A certain token can round to a log-probability a little above zero.
-_ROUNDING = 1e-3
 
 
 @runtime_checkable
@@ -125,7 +123,7 @@ class ObjectBackend(DirectBackend):
 
     def _log_probability(self, at: int, value: object) -> float:
         number = value.item() if hasattr(value, "item") else value
-        if isinstance(number, Real) and -float("inf") < float(number) <= _ROUNDING:
+        if is_log_probability(number):
             return float(number)
         raise RequestError(
             at,

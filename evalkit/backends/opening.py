@@ -68,6 +68,10 @@ def unwrapped(source: T) -> T:
     return cast(T, inner) if hasattr(inner, "get_input_embeddings") else source
 
 
+def acts_as_a_model(source: object) -> bool:
+    return any(hasattr(unwrapped(source), job) for job in ("generate", "loglikelihood"))
+
+
 def open_model(
     source: ModelSource, settings: Settings, how: Loading | None = None, head: HeadKind = "language"
 ) -> Model:

@@ -10,7 +10,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast
+from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeGuard, TypeVar, cast
 
 import xxhash
 
@@ -136,6 +136,8 @@ class Generate(Request[str]):
     # If not, the prompt is continued as it is.
     chat: bool = field(default=True, kw_only=True)
     thinking: bool = field(default=False, kw_only=True)
+    # Whether a chat's answer keeps the white space around it.
+    verbatim: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_new_tokens, Integral) or self.max_new_tokens < 1:
@@ -159,7 +161,7 @@ class Generate(Request[str]):
     @property
     def options(self) -> tuple[object, ...]:
         sampling = float(self.temperature), float(self.top_p) if self.temperature else 1.0
-        form = bool(self.chat), bool(self.thinking)
+        form = bool(self.chat), bool(self.thinking), *(["verbatim"] if self.verbatim else [])
         return self.truncate, int(self.max_new_tokens), *sampling, self.stop, *form
 
     @property
@@ -171,9 +173,13 @@ class Generate(Request[str]):
         """Under one seed, the luck of one prompt is independent of another's."""
         return int(draw(int(self.seed), self.prompt) * _SEEDS)
 
+    @property
+    def is_trimmed(self) -> bool:
+        return self.chat and not self.verbatim
+
     def answered(self, written: str, hit_limit: bool = False) -> Answer[str]:
         """From the raw text of a model that may have ignored the stops."""
-        reply = read_reply(written, self.stop, self.chat)
+        reply = read_reply(written, self.stop, self.is_trimmed)
         return Answer(reply.answer, False, hit_limit and not reply.is_stopped, reply.thinking)
 
     @classmethod
@@ -295,7 +301,8 @@ class Backend(Identified):
     def why_not(self, job: RequestType) -> str:
         """Of a type of request that is not among its `jobs`."""
         if issubclass(job, Windowed):
-            return f"{self.info.name} does not show its tokens' distributions. Load it in process."
+            other = ", or gate its perplexity" if Passage in self.jobs else ""
+            return f"{self.info.name} hides its tokens' distributions. Load it in process{other}."
         return f"{self.info.name} has no {job.job}() method."
 
     def release(self) -> None:
@@ -357,6 +364,11 @@ def _finite(work: Answers[V]) -> Answers[V]:
                         index, "scored NaN or infinity. Check the weights, or use --dtype float32."
                     )
             yield done
+
+
+def is_log_probability(value: object) -> TypeGuard[float]:
+    """A certain token can round to a little above zero."""
+    return isinstance(value, Real) and -math.inf < float(value) <= 1e-3
 
 
 def _is_finite(value: object) -> bool:

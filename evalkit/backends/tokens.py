@@ -1,5 +1,6 @@
 """Text to tokens, with the hazards of special tokens, joins and windows in one place."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,7 +42,9 @@ class Tokens:
 def total_of(windows: Sequence[Tokens], log_probs: Sequence[float]) -> Answer[list[float]]:
     """The answer to a `Passage`."""
     tokens = sum(len(window.answer) for window in windows)
-    return Answer([sum(log_probs), float(tokens)], any(window.truncated for window in windows))
+    return Answer(
+        [math.fsum(log_probs), float(tokens)], any(window.truncated for window in windows)
+    )
 
 
 class Encoder(ABC):
@@ -97,15 +100,8 @@ class Encoder(ABC):
         if self.seq2seq:
             raise EvalkitError("An encoder-decoder model does not predict a text from its start.")
         if not isinstance(body, str):
-            said = [
-                (body[:at], f" {turn['content']}")
-                for at, turn in enumerate(body)
-                if turn["role"] == "assistant"
-            ]
             try:
-                return [
-                    own for own in self.continuations(said, request.truncate) if len(own.answer)
-                ]
+                return self._turns(body, request.truncate)
             except RequestError as error:
                 raise RequestError(index, error.problem) from None
         if self.window and size > self.window:
@@ -122,6 +118,21 @@ class Encoder(ABC):
             stop = min(first + size, len(tokens))
             windows.append(Tokens(tokens[max(stop - size - 1, 0) : first], tokens[first:stop]))
         return windows
+
+    def _turns(self, turns: list[Message], truncate: bool) -> list[Tokens]:
+        """Each of the assistant's, with the token that ends it: a model can lose just that."""
+        said = [
+            (turns[:at], f" {turn['content']}")
+            for at, turn in enumerate(turns)
+            if turn["role"] == "assistant"
+        ]
+        endings = self.chat.frame.endings if self.chat else []
+        (end,) = self._encode([next(filter(None, map(str.strip, endings)), "")])
+        ended = (
+            replace(own, answer=np.append(own.answer, ids_of(end[:1])))
+            for own in self.continuations(said, truncate)
+        )
+        return [self._fit(0, own, truncate) for own in ended if len(own.answer)]
 
     def _split(self, pairs: Sequence[tuple[Prompt, str]]) -> Iterator[tuple[str, str]]:
         """Move the boundary to where tokenizers put it: white space starts the next word."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
-from evalkit.backends.opening import ModelSource, open_model, unwrapped
+from evalkit.backends.opening import ModelSource, acts_as_a_model, open_model
 from evalkit.data.problem import Problem
 from evalkit.errors import EvalkitError, unknown
 from evalkit.graders.base import Grader
@@ -62,8 +62,6 @@ def _opened(source: GraderSource, how: Grading, settings: Settings) -> Grader:
             return _PLAIN[source]()
         if "/" not in source and not os.path.isdir(source):  # noqa: PTH112
             raise unknown("grader", source, GRADERS, _OTHERS)
-    source = unwrapped(source)
-    is_model = hasattr(source, "generate") or hasattr(source, "loglikelihood")
-    if callable(source) and not is_model:
+    if callable(source) and not acts_as_a_model(source):
         return Function(source, how.version)
     return Judge(open_model(cast(ModelSource, source), settings), how.rubric)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evalkit
-from evalkit.backends.transformers import attention
+from evalkit.backends.transformers import attention, delta_rule
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.kernels import KNOWN_FAMILIES
 from tests import tiny
@@ -226,6 +226,17 @@ def test_a_question_is_read_once_for_all_its_choices(name):
     assert 8 * sum(fed) < sum(len(context) for context, _ in pairs)
     expected = [tiny.text_log_likelihood(built, *pair) for pair in pairs[::7]]
     assert scores[::7] == pytest.approx(expected, abs=1e-3)
+
+
+def test_linear_attention_generates_with_its_state_in_place(monkeypatch):
+    steps, step = [], delta_rule._step
+    monkeypatch.setattr(
+        delta_rule, "_step", lambda *a, **k: steps.append(step(*a, **k)) or steps[-1]
+    )
+    built, model = loaded("qwen3_5_text")
+    monkeypatch.setattr(built.generation_config, "eos_token_id", None)
+    model.generate(["Why not"], max_new_tokens=4, chat=False)
+    assert len({state.data_ptr() for _, state in steps[1:]}) == 1 < len(steps[1:])
 
 
 def test_every_known_family_is_checked_here():

@@ -25,7 +25,7 @@ def speaker(text, chat=None, added=()):
 
 
 def answer(model, *arguments, **settings):
-    return model.ask([Generate(*arguments, **settings)], "")[0]
+    return model.ask([Generate(*arguments, **settings)], "")[0][:4]
 
 
 def endless(family="llama", **settings):

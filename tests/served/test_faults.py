@@ -10,6 +10,7 @@ import pytest
 
 import evalkit
 from evalkit import EvalkitError, Generate
+from evalkit.backends.protocol import Answer
 from evalkit.backends.served import dispatch
 from evalkit.cli import main
 
@@ -111,7 +112,7 @@ def test_a_prompt_that_was_cut_is_an_error(hosted):
 def test_null_content_after_long_thinking_is_a_cut_answer(hosted):
     mock = hosted(lambda _: reply(None, "length", tokens=8, reasoning="Hm"))
     request = Generate("a", 8, thinking=True, stop="\n")
-    assert evalkit.load_model(mock.url).ask([request], "") == [("", False, True, "Hm")]
+    assert evalkit.load_model(mock.url).ask([request], "") == [Answer("", False, True, "Hm")]
     assert "stop" not in mock.sent_to(CHAT)[0]
 
 
@@ -231,7 +232,7 @@ def test_a_mistaken_url_is_an_error_that_shows_no_secret(url, message):
 def test_other_apis_words_for_the_same_things(hosted):
     parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "So"}]
     model = evalkit.load_model(hosted(lambda _: reply(parts, "MAX_TOKENS")).url)
-    assert model.ask([Generate("a", 3)], "") == [("So", False, True, "")]
+    assert model.ask([Generate("a", 3)], "") == [Answer("So", hit_limit=True)]
 
 
 def test_a_model_that_changes_in_a_run_is_an_error(hosted):

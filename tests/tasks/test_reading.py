@@ -110,7 +110,7 @@ def test_a_plain_file_is_cut_with_no_loss(text, most):
 def test_a_plain_file_reads_the_same_however_it_was_saved(tmp_path, ending, encoding):
     (tmp_path / "notes.txt").write_text("Café\n\nau lait\n", encoding, newline=ending)
     (document,) = readers.read_texts(tmp_path / "notes.txt", Settings())
-    assert document.body == "Café\n\nau lait\n"
+    assert document.body == "Café\n\nau lait"
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.03, 0.3])
@@ -135,7 +135,7 @@ def test_a_model_is_at_zero_from_itself(checkpoint, dtype):
     assert (float(result.kl), float(result.top_token_agreement)) == (0, 1)
 
 
-def test_only_the_assistants_tokens_count():
+def test_only_the_assistants_tokens_count_with_those_that_end_its_turns():
     reference = tiny.model()
     moved, encode = noisy(reference, 0.05), tiny.shared_tokenizer().encode
     text = tiny.shared_tokenizer().apply_chat_template(CHAT, tokenize=False)
@@ -145,7 +145,7 @@ def test_only_the_assistants_tokens_count():
     starts = {
         said: len(encode(text[: text.index(said)])) - 1 for said in ("Mars is one.", "Venus.")
     }
-    places = [start + n for said, start in starts.items() for n in range(len(said))]
+    places = [start + n for said, start in starts.items() for n in range(len(said) + 1)]
     result = evalkit.divergence(wrapped(moved), wrapped(reference), [CHAT])
     assert result.items.tokens.tolist() == [len(places)]
     exact = (p.exp() * (p - q)).sum(-1)[places].mean().item()
@@ -202,9 +202,19 @@ def test_memory_does_not_follow_the_text(checkpoint, monkeypatch):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [({"text": " "}, "empty"), ({"messages": CHAT[:1]}, "assistant"), ({"title": "x"}, "text")],
+    [
+        ({"text": " "}, "empty"),
+        ({"messages": CHAT[:1]}, "assistant"),
+        ({"title": "x"}, "text"),
+        ({"text": "A title", "messages": CHAT}, "messages holds text"),
+    ],
 )
-def test_a_row_with_nothing_to_score_is_an_error(tmp_path, row, message):
+def test_a_row_with_nothing_to_score_or_more_than_is_read_is_an_error(tmp_path, row, message):
     (tmp_path / "texts.jsonl").write_text(json.dumps(row))
     with pytest.raises(EvalkitError, match=message):
         readers.read_texts(tmp_path / "texts.jsonl", Settings())
+
+
+def test_a_system_column_begins_its_conversation():
+    (document,) = readers.read_texts([{"system": "Be brief.", "messages": CHAT}], Settings())
+    assert document.body == [{"role": "system", "content": "Be brief."}, *CHAT]

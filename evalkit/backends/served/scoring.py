@@ -1,6 +1,5 @@
 """Servers that can give the log-probability of any tokens."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.backends.chat import NEXT, ChatTemplate
+from evalkit.backends.protocol import is_log_probability
 from evalkit.backends.served.failures import ServerError, unless_missing
 from evalkit.backends.served.server import Server
 from evalkit.backends.tokens import Encoder
@@ -17,8 +17,6 @@ from evalkit.errors import EvalkitError, first_line
 
 # Gets a text, and whether to add special tokens.
 Tokenize = Callable[[str, bool], list[int]]
-# A certain token can round to a log-probability a little above zero.
-_ROUNDING = 1e-3
 _PROBE = "Question: 12 naïve cafés,\n  and 日本?"
 
 
@@ -43,11 +41,7 @@ class ScoringServer(Server, ABC):
 def checked(values: Iterable[object], answer: Sequence[int]) -> list[float]:
     """Servers ignore fields that they do not know, and still reply with status 200."""
     given = list(values)
-    numbers = [
-        float(value)
-        for value in given
-        if isinstance(value, int | float) and -math.inf < value <= _ROUNDING
-    ]
+    numbers = [float(value) for value in given if is_log_probability(value)]
     if not len(numbers) == len(given) == len(answer):
         raise ServerError(
             f"The server gave {given!r:.60} for {len(answer)} tokens, where each needs one finite "

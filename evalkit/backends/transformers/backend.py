@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 from evalkit.backends.protocol import (
     Answers,
@@ -157,3 +158,15 @@ class LiveBackend(_EngineBackend):
     @property
     def is_steady(self) -> bool:
         return False
+
+
+class PausedBackend(LiveBackend):
+    """A model whose training waits while it is scored, so its weights need no hash."""
+
+    def __init__(self, model: object, tokenizer: object, name: str) -> None:
+        super().__init__(model, tokenizer, "language", name)
+        self._info = replace(self._identity.now(uuid4().hex), is_pinned=False, v1_digest=None)
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._info

@@ -233,6 +233,16 @@ def _base_source(source: str, folder: Path) -> str:
     return f"{base}@{config['revision']}" if pinned else base
 
 
+def is_hub_model(source: str) -> bool:
+    from huggingface_hub import hf_hub_download
+
+    name, _, revision = source.partition(BASE)[0].partition("@")
+    for config in ("config.json", "adapter_config.json"):
+        with suppress(Exception):
+            return bool(hf_hub_download(name, config, revision=revision or None))
+    return False
+
+
 def _download(source: str, uncaptured: Uncaptured) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]

@@ -25,8 +25,8 @@ from evalkit.backends.protocol import (
     Sketch,
     Windowed,
 )
-from evalkit.backends.tokens import Tokens, total_of
-from evalkit.backends.transformers import copying, plain, shared, sketches
+from evalkit.backends.tokens import Tokens
+from evalkit.backends.transformers import copying, delta_rule, passages, plain, shared, sketches
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.decoding import write_in_pages
 from evalkit.backends.transformers.encoder import TokenizerEncoder
@@ -47,8 +47,6 @@ from evalkit.backends.transformers.windows import stated_window, window_of
 from evalkit.conversation import Prompt
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError, RequestError
-
-_TOKENS_AT_ONCE = 50_000
 
 
 class Engine:
@@ -106,7 +104,9 @@ class Engine:
     def loglikelihood(
         self, pairs: Sequence[tuple[Prompt, str]], truncate: bool, bos: bool
     ) -> Answers[float]:
-        requests = self._checked(self.encoder.continuations(pairs, truncate, bos))
+        return self._scored(self._checked(self.encoder.continuations(pairs, truncate, bos)))
+
+    def _scored(self, requests: Sequence[Tokens]) -> Answers[float]:
         yield {
             i: Answer(0.0, r.truncated, is_greedy=True)
             for i, r in enumerate(requests)
@@ -143,23 +143,14 @@ class Engine:
         by_way = defaultdict(list)
         for draft in drafts:
             by_way[self._way_for(draft.length + first.max_new_tokens)].append(draft)
-        with self._inference():
+        with self._inference(), delta_rule.in_place(self.model):
             for way, own in by_way.items():
                 for finished in writers[way](self.model, own, sampler, transcriber, self.budget):
                     yield {draft.index: transcriber.answer(draft) for draft in finished}
 
     def passage(self, requests: Sequence[Passage]) -> Answers[list[float]]:
-        """A few documents at a time, so that memory does not grow with their number."""
-        windows: list[Tokens] = []
-        owners: list[int] = []
-        for index, request in enumerate(requests):
-            own = self._windows(index, request)
-            yield {} if own else {index: Answer([0.0, 0.0])}
-            windows += own
-            owners += [index] * len(own)
-            if index == len(requests) - 1 or sum(len(w.answer) for w in windows) >= _TOKENS_AT_ONCE:
-                yield from self._totals(windows, owners)
-                windows, owners = [], []
+        documents = (self._windows(index, request) for index, request in enumerate(requests))
+        return passages.totals(documents, self._scored)
 
     def sketch(self, requests: Sequence[Sketch | Diverge]) -> Answers[str]:
         with self._inference():
@@ -185,21 +176,6 @@ class Engine:
             return self._checked(windows)
         except RequestError as error:
             raise RequestError(index, error.problem) from None
-
-    def _totals(self, windows: list[Tokens], owners: list[int]) -> Answers[list[float]]:
-        parts: dict[int, list[int]] = defaultdict(list)
-        for at, owner in enumerate(owners):
-            parts[owner].append(at)
-        values: dict[int, float] = {}
-        for done in self._computed(windows, dict(enumerate(map(self._route, windows)))):
-            values |= {at: answer.value for at, answer in done.items()}
-            yield {
-                owner: total_of(
-                    [windows[at] for at in parts[owner]], [values[at] for at in parts[owner]]
-                )
-                for owner in {owners[at] for at in done}
-                if values.keys() >= set(parts[owner])
-            }
 
     def _way_for(self, length: int) -> Way:
         return self.way if length <= self._same_rope_up_to else "none"

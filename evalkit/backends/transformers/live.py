@@ -22,8 +22,9 @@ class LiveIdentity:
         self._vocabulary = digest(engine.tokenizer.get_vocab())
         self._name = name or engine.model.name_or_path or type(engine.model).__name__
 
-    def now(self) -> ModelInfo:
-        model, weights, adapters = self._model, self._weights(), self._adapters()
+    def now(self, stand_in: str | None = None) -> ModelInfo:
+        """`stand_in` takes the place of the weights' hash, which reads them all."""
+        model, weights, adapters = self._model, stand_in or self._weights(), self._adapters()
         config = json.loads(model.config.to_json_string())
         settings = {key: value for key, value in config.items() if key not in _BYSTANDERS}
         is_off = bool(adapters) and not any(adapters)

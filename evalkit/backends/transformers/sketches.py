@@ -26,7 +26,7 @@ LIKELIEST, SAMPLED = 32, 32
 _KEPT = LIKELIEST + SAMPLED
 _POSITION = np.dtype([("ids", "<i4", _KEPT), ("log_probs", "<f4", _KEPT), ("rest", "<f4")])
 # A few rows at a time stay in a processor's cache.
-_ROWS = {"cpu": 16}
+_LOGITS_AT_ONCE = 800_000
 _IMPOSSIBLE = -1e4
 # The sample's mean ratio should be 1. This many standard errors off, it has missed some weight.
 _MISSED = 4
@@ -81,7 +81,8 @@ def _log_probs(model: Any, windows: Sequence[Tokens]) -> Iterator[Tensor]:
         read = slice(None), slice(-len(window.answer), None)
         with head_only_at(model, lambda read=read: read):  # type: ignore[misc]
             logits = model(input_ids=stacked([window.inputs], model), use_cache=False).logits[read]
-        for rows in logits[0].split(_ROWS.get(logits.device.type, 512)):
+        size = -(-_LOGITS_AT_ONCE // logits.shape[-1]) if logits.is_cpu else 512
+        for rows in logits[0].split(size):
             log_probs = rows.float().log_softmax(-1).clamp_(min=_IMPOSSIBLE)
             if log_probs.amax().isnan():
                 raise EvalkitError("The model gives NaN logits. Check its weights and dtype.")

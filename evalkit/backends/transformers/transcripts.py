@@ -74,7 +74,7 @@ class Transcriber:
     def _reply(self, draft: Draft) -> Reply:
         words = draft.tokens[:-1] if draft.tokens[-1] in self._ends else draft.tokens
         opening = opened_thinking(self._text(draft.prompt.context[-_PROMPT_END:].tolist()))
-        return read_reply(opening + self._text(words), self._stops, self._request.chat)
+        return read_reply(opening + self._text(words), self._stops, self._request.is_trimmed)
 
     def _text(self, tokens: Sequence[int]) -> str:
         shown = [token for token in tokens if token not in self._hidden]
