@@ -24,8 +24,16 @@ def printable(text: str) -> str:
 def excerpt(text: str, length: int) -> str:
     """Keeps the end too, where a long passage has its question."""
     if len(text) > length:
-        text = f"{text[: length // 2]} … {text[3 - length // 2 :]}"
+        start, end = text[: length // 2], text[3 - length // 2 :]
+        # Between words, unless they are very long or the script has no spaces.
+        start, end = re.sub(r"\s+\S{0,20}$", "", start), re.sub(r"^\S{0,20}\s+", "", end)
+        text = f"{start} … {end}"
     return printable(text)
+
+
+def quoted(text: str) -> str:
+    """An option or an answer, as a remark names it."""
+    return f'"{excerpt(text, 80)}"'
 
 
 def listed(entries: list[str], most: int = 5) -> str:

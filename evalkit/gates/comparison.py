@@ -45,6 +45,8 @@ class Comparison:
     gained_items: list[str] = field(default_factory=list)
     # The items that were changed, added or removed, and so not compared.
     edits: list[str] = field(default_factory=list)
+    # The candidate and the baseline, where a caller could have swapped them.
+    sides: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -54,7 +56,13 @@ class Comparison:
         return self.passed
 
     def __repr__(self) -> str:
-        return printable(f"<{self.status}: {self.headline}>")
+        candidate, baseline = self.sides or ("the candidate", "the baseline")
+        return printable(f"<{self.status}: against {baseline}, {candidate} {self.headline}>")
+
+    @property
+    def is_large_and_unproven(self) -> bool:
+        is_large = self.metric.is_fraction and -self.metric.sign * self.delta > self.margin
+        return self.passed and is_large
 
     @property
     def headline(self) -> str:

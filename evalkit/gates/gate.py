@@ -37,7 +37,11 @@ def check(score: Score, criteria: Criteria, baseline: Sequence[Score] = ()) -> V
     for holds, breach in _limits(estimate, criteria, settled):
         statuses.append(_status(holds))
         if holds is False:
-            problems += [f"{score.title} is {estimate}, {breach}", *score.worst_items()]
+            line = f"{score.title} is {estimate}, {breach}"
+            # After a drop, the items that were lost say more than the worst do.
+            problems = (
+                [problems[0], line, *problems[1:]] if problems else [line, *score.worst_items()]
+            )
     if estimate.partial:
         remarks.append(f"Stopped early: the figures are of {estimate.count}.")
     return replace(

@@ -50,7 +50,7 @@ def difference(candidate: Setup, baseline: Setup) -> str | None:
 
 
 def has_enough_in_common(candidate: Outcomes, baseline: Outcomes) -> bool:
-    return _is_enough(_same_items(candidate, baseline), candidate, baseline)
+    return _is_enough(same_items(candidate, baseline), candidate, baseline)
 
 
 def match_items(candidate: Outcomes, baseline: Outcomes) -> Match:
@@ -60,7 +60,7 @@ def match_items(candidate: Outcomes, baseline: Outcomes) -> Match:
         rows = np.empty(candidate.total, np.intp)
         rows[candidate.id_order] = baseline.id_order
         return Match(rows)
-    rows = _same_items(candidate, baseline)
+    rows = same_items(candidate, baseline)
     if _is_enough(rows, candidate, baseline):
         return Match(rows, _edits(rows, candidate, baseline))
     raise EvalkitError(_refusal(reason, rows, candidate, baseline))
@@ -70,7 +70,7 @@ def _is_mended(candidate: Setup, baseline: Setup) -> bool:
     return (candidate.mended and baseline.from_v1) or (candidate.from_v1 and baseline.mended)
 
 
-def _same_items(candidate: Outcomes, baseline: Outcomes) -> NDArray[np.intp]:
+def same_items(candidate: Outcomes, baseline: Outcomes) -> NDArray[np.intp]:
     """By fingerprint, so that a new id or place changes nothing. Repeats pair off in id order."""
     if _is_mended(candidate.setup, baseline.setup):
         return np.full(candidate.total, UNMATCHED, np.intp)

@@ -31,13 +31,14 @@ class Keeper:
     def gate(self, score: Score, given: Criteria) -> Verdict:
         """`given` overrides the file."""
         criteria = self.thresholds.criteria(score, self.model).overridden(given)
-        baseline = self._counterparts(score)
+        baseline, not_compared = self._counterparts(score)
         is_required = self.thresholds.required and not self.measuring
         if is_required and not criteria.has_limit and not baseline:
             raise EvalkitError(
                 f"{score.title} has no floor, ceiling or baseline, as {FILE_NAME} requires."
             )
-        return check(score, replace(criteria, gates=self.gates), baseline)
+        verdict = check(score, replace(criteria, gates=self.gates), baseline)
+        return replace(verdict, not_compared=not_compared)
 
     def unasked(self, result: Result, gated: Sequence[Score]) -> Iterator[Verdict]:
         """What the file asks of this result, beyond the scores that a test has gated."""
@@ -53,23 +54,24 @@ class Keeper:
             if whole.metric in done and not demand.categories:
                 continue
             score = whole.within(demand.categories, demand.label) if demand.categories else whole
-            baseline = self._counterparts(score) if demand.criteria.max_drop is not None else []
+            baseline = self._counterparts(score)[0] if demand.criteria.max_drop is not None else []
             if demand.criteria.has_limit or baseline:
                 verdict = check(score, replace(demand.criteria, gates=self.gates), baseline)
                 yield replace(verdict, results=[result.id], by="file", scope=demand.label)
 
-    def _counterparts(self, score: Score) -> list[Score]:
+    def _counterparts(self, score: Score) -> tuple[list[Score], str]:
+        """With the reason, where --measure passes over a baseline that does not match."""
         if self.baseline is None:
-            return []
+            return [], ""
         try:
             counterparts = self.baseline.counterparts(score)
             if self.measuring:
                 paired(score, counterparts)
-        except EvalkitError:
+        except EvalkitError as error:
             if self.measuring:
-                return []
+                return [], str(error).partition(". ")[0]
             raise
-        return [] if all(map(self._is_itself, score.parts, counterparts)) else counterparts
+        return [] if all(map(self._is_itself, score.parts, counterparts)) else counterparts, ""
 
     def _is_itself(self, score: Score, counterpart: Score) -> bool:
         """A checkpoint stands in for one model. The other's scores would always equal their own."""

@@ -11,6 +11,7 @@ from evalkit.errors import EvalkitError
 from evalkit.results.metric import VALUE
 from evalkit.results.pool import POOLED
 from evalkit.results.setup import Setup
+from evalkit.tasks.lm_eval import is_lm_eval, task_name
 
 ANY = "*"
 Side = Literal["floor", "ceiling", "max_drop"]
@@ -36,17 +37,25 @@ class DataKey:
             return 1 + len(origin.options) + 2 * bool(origin.categories)
         if not self._is_on(origin):
             return None
-        if not self.categories:
+        if not (categories := self._categories_in(origin)):
             return 1 + len(self.options)
-        wanted, ran = origin.members(self.categories), origin.members(origin.categories)
+        wanted, ran = origin.members(categories), origin.members(origin.categories)
         return 2 + len(self.options) + (ran == wanted) if ran <= wanted else None
 
     def part(self, setup: Setup) -> frozenset[str]:
         """The categories that it names, where those are only some of the result's."""
         origin = setup.origin
-        if not origin or not self.categories or self.specificity(setup) or not self._is_on(origin):
+        if not origin or self.specificity(setup) or not self._is_on(origin):
             return frozenset()
-        return origin.members(self.categories) & origin.members(origin.categories)
+        return origin.members(self._categories_in(origin)) & origin.members(origin.categories)
+
+    def _categories_in(self, origin: Origin) -> tuple[str, ...]:
+        return self.categories or ((task_name(self.name),) if self._is_within(origin) else ())
+
+    def _is_within(self, origin: Origin) -> bool:
+        """As one of lm-eval's tasks is a category of its group."""
+        are_tasks = is_lm_eval(self.name) and is_lm_eval(origin.name)
+        return are_tasks and task_name(self.name) in origin.groups
 
     def _is_on(self, origin: Origin) -> bool:
         # The Hub ignores case.
@@ -54,7 +63,7 @@ class DataKey:
         is_named = origin.name == self.name or (
             is_hub_id and origin.name.lower() == self.name.lower()
         )
-        is_its_data = origin.file in self.files or is_named
+        is_its_data = origin.file in self.files or is_named or self._is_within(origin)
         return is_its_data and self.options.items() <= origin.options.items()
 
 

@@ -22,10 +22,11 @@ from evalkit.prompts.wording import WORDINGS
 from evalkit.results.pool import POOLED
 from evalkit.settings import Settings
 from evalkit.tasks.kinds import METRICS, built_in_metric
-from evalkit.tasks.lm_eval import OWN_PROMPT, is_lm_eval
+from evalkit.tasks.lm_eval import LM_EVAL, OWN_PROMPT, is_lm_eval, task_name
 
 BENCHMARKS = (*STARTER_SETS, *PUBLIC, *PUBLIC_PROBLEMS, *PUBLIC_PREFERENCES, *PUBLIC_TEXTS, POOLED)
 _PROMPTS = (*PROMPTS, *WORDINGS, OWN_PROMPT)
+_YAML = (".yaml", ".yml")
 _MISTYPED = 0.8
 # A template that was passed as text, or lies outside the project.
 _HASHED_PROMPT = re.compile(r"template-[0-9a-f]{6}|.+@[0-9a-f]{4}")
@@ -50,7 +51,11 @@ class Names:
 
     def data(self, key: str) -> DataKey:
         if is_lm_eval(key):
-            return DataKey(key, key)
+            task = Source.parse(task_name(key), Settings())
+            files = frozenset[Path]()
+            if Path(task.target).suffix in _YAML and not (files := self._files(task.target, ())):
+                raise EvalkitError(f"{key} names a file that does not exist.")
+            return DataKey(key, f"{LM_EVAL}:{task.target}", files, task.categories)
         source = Source.parse(key, Settings())
         target = source.target
         options = {name: value for name, value in source.options.items() if name not in NOTATIONS}

@@ -15,7 +15,7 @@ from evalkit.results.score import Score
 from evalkit.results.setup import MODEL, Setup
 from evalkit.stats.paired import Rule
 from evalkit.tasks.kinds import built_in_metric
-from evalkit.tasks.lm_eval import is_lm_eval
+from evalkit.tasks.lm_eval import is_lm_eval, task_name
 
 FILE_NAME = "thresholds.toml"
 # A limit, after how specific it is.
@@ -37,6 +37,8 @@ class Thresholds:
     # Whether `gate` fails when it has neither a limit nor a baseline.
     required: bool = False
     names: Names | None = field(default=None, compare=False)
+    # What else a section can call the model, as one in training goes by its output folder.
+    aliases: tuple[str, ...] = ()
 
     def criteria(self, score: Score, model: str | None = None) -> Criteria:
         """`model` is the run's, which a score with no weights of its own is taken to be about."""
@@ -61,7 +63,8 @@ class Thresholds:
                 metric = setup.kind.metrics[0].name if limit.metric == ANY else limit.metric
                 parts.setdefault((metric, categories), []).append(((*rank, prompt), limit))
         for (metric, categories), ranked in parts.items():
-            label = "+".join(ranked[0][1].data.categories)
+            data = ranked[0][1].data
+            label = "+".join(data.categories) or task_name(data.name)
             yield Demand(metric, self._criteria(ranked), categories, label)
 
     def strays(self, results: Sequence[Outcomes]) -> list[str]:
@@ -71,8 +74,12 @@ class Thresholds:
         known = {ANY, VALUE, *BENCHMARKS, *made}
         strays = []
         for limit in self.limits:
-            # Which tasks and metrics lm-eval has is known only in a run that uses it.
             if is_lm_eval((data := limit.data).name):
+                if not data.files and _is_no_task(task_name(data.name), results):
+                    strays.append(
+                        f"{FILE_NAME}: {limit.written} names no task of lm-eval. For one of your "
+                        "own, write its file's path."
+                    )
                 continue
             is_data = data.files or "/" in data.name or data.text in made
             for name in [limit.metric] if is_data else [data.name, limit.metric]:
@@ -95,6 +102,7 @@ class Thresholds:
             names = served_names(setup.model_name, setup.model.served_name)
         if model and setup.kind.subject == MODEL and not (setup.model and setup.model.dtype):
             names.append(model)
+        names += self.aliases
         roots = self.names.roots if self.names else []
         keys = {limit.model for limit in self.limits} - {ANY}
         close = {key: max((closeness(key, n, roots) for n in names), default=0) for key in keys}
@@ -114,9 +122,17 @@ class Thresholds:
             hub_ids = {limit.data.name for limit in self.limits if not limit.data.files}
             name = setup.origin.name if setup.origin else setup.benchmark
             if not (setup.origin and setup.origin.file):
-                check_spelling(
-                    name, {key for key in hub_ids if "/" in key or is_lm_eval(key)} - {name}
-                )
+                keys = {key for key in hub_ids if "/" in key and not is_lm_eval(key)}
+                check_spelling(name, keys - {name})
+
+
+def _is_no_task(name: str, results: Sequence[Outcomes]) -> bool:
+    """Which tasks lm-eval has is looked up only in a run that uses it."""
+    if not (own := [result for result in results if is_lm_eval(result.setup.benchmark)]):
+        return False
+    from evalkit.tasks.lm_eval.catalogue import has_task
+
+    return not has_task(name) and not any((result.plan.category == name).any() for result in own)
 
 
 def _on_whole(limits: list[_Ranked], setup: Setup, metric: str) -> list[_Ranked]:

@@ -35,6 +35,8 @@ class Verdict:
     scope: str = ""
     # Whether it has a max_drop, and no baseline to apply that to.
     lacks_baseline: bool = False
+    # Under --measure: why the baseline could not be matched.
+    not_compared: str = ""
     test: str = ""
 
     @classmethod

@@ -44,8 +44,7 @@ class Renderer:
 
     @property
     def label(self) -> str:
-        variants = {f"{self.shots}shot": self.shots, "chat": self.chat, "system": self.system}
-        return "+".join([self.name, *filter(variants.get, variants)])
+        return prompt_label(self.name, self.shots, self.chat, self.system)
 
     def __repr__(self) -> str:
         return f"<prompt {self.label}>"
@@ -111,6 +110,14 @@ class Renderer:
         turns = [*chain.from_iterable((q, answer.lstrip()) for q, answer in solved), text]
         roles = ("user", "assistant")
         return [{"role": roles[n % 2], "content": turn} for n, turn in enumerate(turns)]
+
+
+def prompt_label(
+    name: str, shots: int, chat: bool, system: str | None, thinking: bool = False
+) -> str:
+    """What results and floors call a prompt in this form."""
+    variants = {f"{shots}shot": shots, "chat": chat, "system": system, "thinking": thinking}
+    return "+".join([name, *filter(variants.get, variants)])
 
 
 def open_prompt(

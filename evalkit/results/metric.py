@@ -77,8 +77,8 @@ class Metric:
         unit += f" over {self.basis}," if self.basis else ""
         return f"a {'ratio' if self.per else 'mean'}{unit} where {better} is better"
 
-    def sample(self, rows: pd.DataFrame) -> Sample:
-        return Sample(*(rows[column].to_numpy(float) for column in self.columns))
+    def sample(self, rows: pd.DataFrame, prefix: str = "") -> Sample:
+        return Sample(*(rows[prefix + column].to_numpy(float) for column in self.columns))
 
     def stored(self, values: Values) -> list[float]:
         """As a baseline keeps them."""

@@ -1,7 +1,7 @@
 """Several scores taken together."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
@@ -105,6 +105,11 @@ def pool(scores: Iterable[Score]) -> Score:
             "their metric, or in its direction, bounds or unit."
         )
     return PooledScore(parts)
+
+
+def pools_by_metric(scores: Sequence[Score]) -> list[Score]:
+    metrics = dict.fromkeys(score.metric for score in scores)
+    return [pool(score for score in scores if score.metric == metric) for metric in metrics]
 
 
 def overall(scores: Iterable[Score | float]) -> float:

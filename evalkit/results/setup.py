@@ -34,6 +34,8 @@ class Kind:
     has_prompts: bool = False
     # Metrics that are left out of tables, unless they are gated.
     hidden: tuple[str, ...] = ()
+    # The columns that explain an item's outcome, with their captions.
+    texts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from evalkit.stats.repeats import best_of
 from evalkit.tasks.kinds import MAJORITY, answers_kind, pass_at
 from evalkit.tasks.measurement import WITHHELD, Measurement, counted
 from evalkit.tasks.writers import Writer
-from evalkit.text import excerpt
+from evalkit.text import excerpt, quoted
 
 # Answers that were never compared decide a score if they are this share of all, or of its misses.
 _MANY, _MOST_MISSES = 0.1, 0.5
@@ -152,10 +152,11 @@ def _unmarked(scored: pd.DataFrame, total: int) -> list[str]:
 def _remark(problem: Problem, answers: list[Answer[str]], marks: list[Mark]) -> str:
     if len(marks) > 1:
         return f"{sum(mark.value for mark in marks):g} of {len(marks)} right"
+    written = "" if problem.private else f": {quoted(answers[0].value)}"
     if answers[0].hit_limit:
-        return "cut at the token limit"
+        return f"cut at the token limit{written}"
     if marks[0].is_unreadable:
-        return "unreadable"
+        return f"unreadable{written}"
     if problem.private:
         return ""
     given = f"answered {excerpt(marks[0].reading or answers[0].value, _READING_SHOWN)}"

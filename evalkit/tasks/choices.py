@@ -21,6 +21,7 @@ from evalkit.results.setup import Setup
 from evalkit.settings import Settings
 from evalkit.tasks.kinds import CHOICES
 from evalkit.tasks.measurement import ENOUGH_TO_TELL, Questioning, counted
+from evalkit.text import quoted
 
 _MOSTLY = 0.7
 _MORE_THAN_THE_GOLD = 0.2
@@ -103,7 +104,7 @@ class MultipleChoice(Questioning[Item, float]):
             "chance": 1 / count,
             "tied": sums.count(sums[pick]) > 1,
             "loglikelihoods": sums,
-            "remark": f"picked {LETTERS[pick]}, gold {LETTERS[item.answer]}",
+            "remark": "" if pick == item.answer else _remark(item, pick),
         }
 
     def notes(self, scored: pd.DataFrame) -> list[str]:
@@ -116,6 +117,13 @@ class MultipleChoice(Questioning[Item, float]):
         if len(scored) >= ENOUGH_TO_TELL and share >= suspicious:
             notes.append(f"the model picks {LETTERS[pick]} {share:.0%} of the time")
         return notes
+
+
+def _remark(item: Item, pick: int) -> str:
+    picked, gold = (
+        LETTERS[at] if item.private else quoted(item.choices[at]) for at in (pick, item.answer)
+    )
+    return f"picked {picked}, gold {gold}"
 
 
 def _marks(showing: _Showing, sums: list[float]) -> dict[str, float]:

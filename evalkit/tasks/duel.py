@@ -20,6 +20,7 @@ from evalkit.stats.length import NotEstimable, length_controlled
 from evalkit.tasks.kinds import DUEL, MEAN_SCORE
 from evalkit.tasks.measurement import ENOUGH_TO_TELL, WITHHELD, Measurement, counted
 from evalkit.tasks.sides import Side
+from evalkit.text import quoted
 
 _ATTRIBUTE = "attribute:"
 _LENGTH_DECIDES = 0.9
@@ -105,7 +106,7 @@ class Duel(Measurement[Exchange]):
         judged = self._judge.judge(pairs)
         is_absolute = self._judge.is_absolute
         outcomes = [_outcome(judged, at, *both, is_absolute) for at, both in enumerate(answers)]
-        withheld = {"answer": WITHHELD, "reference": WITHHELD}
+        withheld = {"answer": WITHHELD, "reference": WITHHELD, "remark": ""}
         return [
             {**outcome, **withheld} if item.private else outcome
             for item, outcome in zip(asked, outcomes, strict=True)
@@ -138,6 +139,7 @@ def _outcome(
         "chance": 0.5,
         "answer": own.value,
         "reference": other.value,
+        "remark": f"answered {quoted(own.value)}, against {quoted(other.value)}",
         "answer_chars": len(own.value),
         "reference_chars": len(other.value),
         "tied": winner == 0,

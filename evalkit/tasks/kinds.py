@@ -26,6 +26,7 @@ PREFERENCES = Kind(
     subject=REWARD_MODEL,
     tracked=("acc",),
     yardsticks={"pick longer": "longer_acc"},
+    texts={"chosen": "Chosen", "rejected": "Rejected", "margin": "The chosen answer's lead"},
 )
 DUEL = Kind(
     "duel",
@@ -37,13 +38,16 @@ DUEL = Kind(
         MEAN_SCORE,
     ),
     tracked=("win_rate",),
+    texts={"answer": "Answer", "reference": "Reference", "win_probability": "Chance of winning"},
 )
 BITS_PER_BYTE = Metric("bits_per_byte", higher_is_better=False, bounds=(0, None), per="bytes")
 PERPLEXITY = Metric("perplexity", higher_is_better=False, bounds=None, from_all_items=True)
 READING = Kind("perplexity", "Text", (BITS_PER_BYTE, PERPLEXITY), tracked=(BITS_PER_BYTE.name,))
 KL = Metric("kl", higher_is_better=False, bounds=(0, None), unit="nats", per="tokens")
 AGREEMENT = Metric("top_token_agreement", per="tokens")
-DIVERGENCE = Kind("divergence", "Text", (KL, AGREEMENT), tracked=(KL.name,))
+DIVERGENCE = Kind(
+    "divergence", "Text", (KL, AGREEMENT), tracked=(KL.name,), texts={"remark": "Single tokens' KL"}
+)
 KINDS = {kind.name: kind for kind in (CHOICES, PREFERENCES, DUEL, READING, DIVERGENCE)}
 METRICS = {metric.name: metric for kind in KINDS.values() for metric in kind.metrics}
 METRICS[MAJORITY.name] = MAJORITY
@@ -69,11 +73,24 @@ def answers_kind(samples: int, can_vote: bool) -> Kind:
         yardsticks={name: name for name in ("wrong", "cut", "unreadable")},
         has_prompts=True,
         hidden=tuple(metric.name for metric in passes[:-1]),
+        texts={
+            "answer": "Gold",
+            "reading": "The grader read",
+            "response": "Answer",
+            "thinking": "Thinking",
+        },
     )
 
 
 def lm_eval_kind(metrics: tuple[Metric, ...]) -> Kind:
-    return Kind("lm_eval", "lm-eval's tasks", metrics, tracked=(metrics[0].name,), has_prompts=True)
+    return Kind(
+        "lm_eval",
+        "lm-eval's tasks",
+        metrics,
+        tracked=(metrics[0].name,),
+        has_prompts=True,
+        texts={"target": "Gold", "reading": "The filters read", "response": "Answer"},
+    )
 
 
 def own_kind(name: str, metrics: tuple[Metric, ...]) -> Kind:

@@ -75,7 +75,7 @@ class Measurement(ABC, Generic[R]):
         metric = self.setup.kind.metrics[0]
         lead = Estimate.of(metric, scored, cluster_codes(scored.cluster), len(self.items))
         is_near = lead.chance is not None and lead.low <= lead.chance
-        return [f"{metric.name} is no better than chance"] if is_near else []
+        return [f"{metric.name} is not shown to be better than chance"] if is_near else []
 
     def start(self, result_type: type[ResultT], early_stop: bool) -> ResultT:
         """Score everything now or, to stop early, as much as a gate turns out to need."""

@@ -4,12 +4,14 @@ import os
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, TypeAlias, TypeGuard, cast
 
 from evalkit.backends.model import Model
-from evalkit.backends.opening import ModelSource, open_model, unwrapped
+from evalkit.backends.opening import ModelSource, acts_as_a_model, open_model
 from evalkit.backends.protocol import Answer, Generate
 from evalkit.backends.served.address import is_url
+from evalkit.backends.transformers.checkpoint import BASE, holds_model, is_hub_model
 from evalkit.conversation import Prompt, with_system
 from evalkit.data.dataset import Dataset
 from evalkit.data.exchanges import Exchange, ExchangeSource, read_exchanges
@@ -115,10 +117,24 @@ def open_side(
     return _Written(read_exchanges(cast(ExchangeSource, side), settings, questions=items), items)
 
 
+def names_a_model(reference: SideSource, settings: Settings) -> bool:
+    """A Hub id is a data set's, if there is one."""
+    name = os.fspath(reference) if isinstance(reference, str | os.PathLike) else ""
+    if not name or not is_model(reference, settings):
+        return False
+    if is_url(name) or holds_model(Path(name.partition(BASE)[0]).expanduser()):
+        return True
+    try:
+        read_exchanges(name, settings)
+    except EvalkitError:
+        return is_hub_model(name)
+    return False
+
+
 def is_model(side: object, settings: Settings) -> TypeGuard[ModelSource]:
     if isinstance(side, str | os.PathLike):
         return is_url(side) or Source.parse(side, settings).path is None
-    return hasattr(unwrapped(side), "generate") or hasattr(side, "loglikelihood")
+    return acts_as_a_model(side)
 
 
 def _matched(given: Dataset[Exchange], items: Dataset[Exchange]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from evalkit.data.responses import Saved
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError
 from evalkit.identity.models import Identified, ModelInfo
+from evalkit.prompts import prompt_label
 from evalkit.prompts.wording import Wording
 
 
@@ -58,14 +59,9 @@ class Generating(Writer):
             )
             for problem in problems
         }
-        variants = {
-            f"{wording.shots}shot": wording.shots,
-            "chat": wording.chat,
-            "system": wording.system,
-            "thinking": settings.thinking,
-        }
+        form = wording.shots, wording.chat, wording.system, settings.thinking
         name = wording.template.name if wording.template else problems[0].style.name
-        self.label = "+".join([name, *filter(variants.get, variants), *_sampled(samples)])
+        self.label = "+".join([prompt_label(name, *form), *_sampled(samples)])
         self.template = wording.template.file if wording.template else None
 
     @property

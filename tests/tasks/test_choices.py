@@ -42,7 +42,10 @@ def test_the_pick_and_the_gold_probability_follow_the_forward_pass(checkpoint):
 def test_one_letter_and_chance_are_said_and_rotation_exposes_them():
     always_a = scripted(lambda text: -1 - (text != " A"))
     result = evalkit.evaluate(always_a, "starter", "type0_letter")
-    assert result.notes == ["acc is no better than chance", "the model picks A 100% of the time"]
+    assert result.notes == [
+        "acc is not shown to be better than chance",
+        "the model picks A 100% of the time",
+    ]
     gold_first = [Item(f"q{n}", list("wxyz"), 0) for n in range(8)]
     assert evalkit.evaluate(always_a, gold_first, "type0_letter").acc == 1
     assert evalkit.evaluate(always_a, gold_first, "type0_letter", rotate=True).acc == 0.25

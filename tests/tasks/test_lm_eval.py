@@ -16,6 +16,8 @@ from lm_eval.tasks import TaskManager
 import evalkit
 from evalkit import EvalkitError, cli
 from evalkit.api import context
+from evalkit.gates.keeper import Keeper
+from evalkit.gates.thresholds_file import read_thresholds
 from evalkit.settings import Settings
 from evalkit.tasks.lm_eval import catalogue
 from tests import hub, tiny
@@ -155,6 +157,48 @@ def test_a_changed_task_does_not_compare(task, checkpoint, change):
     assert evalkit.compare(evalkit.evaluate(checkpoint, task("picks")).acc, before.acc).passed
     with pytest.raises(EvalkitError, match=r"task definition|prompt"):
         evalkit.compare(evalkit.evaluate(checkpoint, task("picks", **change)).acc, before.acc)
+
+
+def test_a_changed_helper_of_the_grader_does_not_compare(task, checkpoint):
+    def scored(folder, least):
+        Path(folder).mkdir()
+        grader = "def grade(doc, results): return {'exact_match': is_long(results[0])}"
+        Path(folder, "own.py").write_text(
+            f"def is_long(text): return len(text) > {least}\n{grader}"
+        )
+        task("writes")
+        text = Path("writes.yaml").read_text() + "process_results: !function own.grade\n"
+        Path(folder, "task.yaml").write_text(text)
+        return evalkit.evaluate(checkpoint, f"lm_eval:{folder}/task.yaml").acc
+
+    before = scored("first", 3)
+    assert evalkit.compare(scored("same", 3), before).passed
+    with pytest.raises(EvalkitError, match="task definition"):
+        evalkit.compare(scored("edited", 0), before)
+
+
+def test_an_answer_in_a_chat_keeps_its_white_space(task, tmp_path):
+    folder = tiny.save(tmp_path / "model", tiny.reciting(tiny.shared_tokenizer(), "\n ok\t</s>"))
+    result = evalkit.evaluate(folder, task("writes"), chat=True, limit=2)
+    assert result.items.replies.tolist() == [[" ok\t"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("key", "on"),
+    [
+        *[(key, "whole") for key in ("both", "./both.yaml")],
+        *[(key, "first") for key in ("first", "both.yaml:first")],
+    ],
+)
+def test_a_floor_applies_under_any_name_of_a_task_or_is_an_error(task, checkpoint, key, on):
+    task("picks", "first"), task("picks", "second", doc_to_text="So {{text}}")
+    Path("both.yaml").write_text(yaml.dump({"group": "both", "task": ["first", "second"]}))
+    Path("floors.toml").write_text(f'[floors]\n"lm_eval:{key}".acc = 1\n"lm_eval:frist".acc = 1')
+    thresholds = read_thresholds(Path("floors.toml"))
+    result = evalkit.evaluate(checkpoint, "lm_eval:both.yaml")
+    (verdict,) = Keeper(thresholds).unasked(result, [])
+    assert (verdict.status, verdict.scope or "whole") == ("failed", on)
+    assert "frist" in thresholds.strays([result])[-1]
 
 
 def test_code_is_refused_before_it_is_imported(task, checkpoint):

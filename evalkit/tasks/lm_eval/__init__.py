@@ -17,6 +17,11 @@ def is_lm_eval(benchmark: object) -> TypeGuard[str]:
     return isinstance(benchmark, str) and benchmark.startswith(f"{LM_EVAL}:")
 
 
+def task_name(benchmark: str) -> str:
+    """Or the path of its file."""
+    return benchmark.removeprefix(f"{LM_EVAL}:")
+
+
 def check_installed() -> None:
     if not find_spec(LM_EVAL):
         raise EvalkitError("This needs lm-eval. Install evalkit with its `lm-eval` extra.")

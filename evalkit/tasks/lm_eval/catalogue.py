@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import version
 from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import lm_eval.tasks
@@ -24,28 +24,44 @@ from evalkit.settings import Settings
 from evalkit.writing import write_atomically
 
 _FOLDER = Path(lm_eval.tasks.__file__).parent
+PACKAGE = _FOLDER.parent
 _TRUSTING = re.compile(r"""trust_remote_code["']?\s*[=:]\s*True""")
 
 
-def build_tasks(name: str, settings: Settings) -> tuple[list[Any], bool]:
-    """Those of a task, a group, a tag or a YAML file, and whether lm-eval weighs them by size."""
-    index, path = dict(_index()), Path(name).expanduser()
+class Built(NamedTuple):
+    tasks: list[Any]
+    # Whether lm-eval weighs them by their size.
+    is_by_size: bool
+    # The tasks of each group within it.
+    groups: dict[str, list[str]]
+    file: Path | None
+
+
+def has_task(name: str) -> bool:
+    return name in _index()
+
+
+def build_tasks(name: str, settings: Settings) -> Built:
+    """Those of a task, a group, a tag or a YAML file."""
+    index, path, file = dict(_index()), Path(name).expanduser(), None
     with explained(f"lm_eval:{name}"):
         if path.suffix in (".yaml", ".yml"):
             if not path.is_file():
                 raise EvalkitError(f"There is no file {path} (looking from {Path.cwd()}).")
             index |= _beside(path)
-            entry = TaskIndex.entry_from_path(path)
+            entry, file = TaskIndex.entry_from_path(path), path.resolve()
+            # lm-eval names a group from a file by its list of tasks.
+            entry.name = load_yaml(path, resolve_func=False).get("group", entry.name)
         elif not (entry := index.get(name)):
             raise EvalkitError(f"lm-eval has no task {name!r}.{near(name, index)}")
         with patch("datasets.load_dataset", datasets_from(settings.data_dir)):
             built = _Factory(settings.trust_remote_code).build(entry, registry=index)
+    groups = {}
     if hasattr(built, "get_all_tasks"):
-        ways = built.aggregate_metric_list or []
-        tasks, by_size = (
-            built.get_all_tasks(),
-            bool(ways) and all(way.weight_by_size for way in ways),
-        )
+        tasks, ways = built.get_all_tasks(), built.aggregate_metric_list or []
+        by_size = bool(ways) and all(way.weight_by_size for way in ways)
+        for group in (built, *built.get_all_groups()):
+            groups[group.name] = [task.task_name for task in group.get_all_tasks()]
     else:
         tasks = built if isinstance(built, list) else [built]
         by_size = len(tasks) == 1
@@ -53,7 +69,7 @@ def build_tasks(name: str, settings: Settings) -> tuple[list[Any], bool]:
         _check_is_safe(task.task_name, getattr(task, "UNSAFE_CODE", False))
         if getattr(task, "MULTIMODAL", False):
             raise EvalkitError(f"{task.task_name} needs images or sound, and evalkit reads text.")
-    return tasks, by_size
+    return Built(tasks, by_size, groups, file)
 
 
 @contextmanager

@@ -1,13 +1,11 @@
 """One of lm-eval's tasks or groups, as an ordinary measurement."""
 
 import random
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
@@ -16,29 +14,29 @@ import pandas as pd
 from evalkit.backends.model import Model
 from evalkit.backends.protocol import Request, as_samples
 from evalkit.conversation import plain_text
-from evalkit.data.dataset import Dataset
+from evalkit.data.dataset import Dataset, Origin
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError
-from evalkit.identity.fingerprint import fingerprint
+from evalkit.identity.fingerprint import combined, fingerprint
+from evalkit.prompts import prompt_label
 from evalkit.results.metric import Metric
 from evalkit.results.outcomes import Conclusion, Outcome
 from evalkit.results.setup import Setup
 from evalkit.settings import Settings
 from evalkit.tasks.kinds import lm_eval_kind
-from evalkit.tasks.lm_eval import LM_EVAL, OWN_PROMPT
+from evalkit.tasks.lm_eval import OWN_PROMPT, task_name
 from evalkit.tasks.lm_eval.catalogue import build_tasks, explained
-from evalkit.tasks.lm_eval.metrics import as_metric, cells, metric_name
+from evalkit.tasks.lm_eval.definition import definition_of
+from evalkit.tasks.lm_eval.metrics import NO_MEAN, cells, metric_name, metrics_of
 from evalkit.tasks.lm_eval.requests import Translator, as_conversation, reply
 from evalkit.tasks.measurement import Measurement
 from evalkit.tasks.numbers import checked_numbers
 from evalkit.tasks.recorded import Entry
+from evalkit.text import excerpt
 
 # lm-eval's own, for drawing examples.
 _SEED = 1234
-# These say where a task lies or what it is called, and change no score.
-_BYSTANDERS = ("metadata", "task_alias", "tag", "dataset_kwargs", "fewshot_config")
-_QUESTION_END = 400
-_NO_MEAN = "no mean or ratio of per-item values, so it has no paired test and cannot be gated"
+_QUESTION_LENGTH = 400
 
 
 class LmEvalTasks(Measurement[Entry]):
@@ -47,29 +45,32 @@ class LmEvalTasks(Measurement[Entry]):
             model, settings.truncate, settings.max_new_tokens, settings.thinking
         )
         self._chat = model.uses_chat(bool(settings.chat))
-        tasks, self._is_by_size = build_tasks(benchmark.removeprefix(f"{LM_EVAL}:"), settings)
+        built = build_tasks(task_name(benchmark), settings)
+        tasks, self._is_by_size = built.tasks, built.is_by_size
         self._tasks = {task.task_name: task for task in tasks}
-        self._gated, self._others = _metrics(benchmark, tasks)
+        self._gated, self._others = metrics_of(benchmark, tasks)
         self._values: dict[str, list[object]] = defaultdict(list)
         self.reported: dict[str, float] = {}
         with explained(benchmark):
-            entries = self._entries(benchmark).sample(settings.limit)
+            entries = self._entries(Origin(benchmark, built.file)).select([], built.groups)
+            entries = entries.sample(settings.limit)
             self._instances = self._built(entries, settings)
         self._requests = {id: self._translated(own) for id, own in self._instances.items()}
         self._prompts = {
             id: digest([replace(request, truncate=False).key.hex() for request in own])
             for id, own in self._requests.items()
         }
-        self._configs = {name: _config_digest(task) for name, task in self._tasks.items()}
+        self._configs = {name: definition_of(task) for name, task in self._tasks.items()}
         entries = entries.holding(list(map(self._shown, entries)))
         fingerprints = entries.fingerprints()
-        fingerprints |= {"prompt": digest(self._prompts), "task definition": digest(self._configs)}
+        fingerprints |= {
+            "prompt": digest(self._prompts),
+            "task definition": combined(list(self._configs.values())),
+        }
         shots = max(task.config.num_fewshot or 0 for task in tasks)
-        variants = {f"{shots}shot": shots, "chat": self._chat, "system": settings.system}
-        variants["thinking"] = settings.thinking
         others = [Metric(name, bounds=None, from_all_items=True) for name in self._others]
         kind = lm_eval_kind((*self._gated, *others))
-        label = "+".join([OWN_PROMPT, *filter(variants.get, variants)])
+        label = prompt_label(OWN_PROMPT, shots, self._chat, settings.system, settings.thinking)
         super().__init__(Setup(kind, benchmark, label, model.info, fingerprints), entries, [model])
 
     def conditions(self, row: int) -> object:
@@ -91,7 +92,7 @@ class LmEvalTasks(Measurement[Entry]):
             outcome["truncated"] = any(answer.truncated for answer in given)
             outcome["hit_limit"] = any(answer.hit_limit for answer in given)
             if not entry.private:
-                outcome["replies"] = [answer.value for answer in given]
+                outcome |= self._explaining(entry, [answer.value for answer in given])
             outcomes.append(outcome)
         return outcomes
 
@@ -101,7 +102,7 @@ class LmEvalTasks(Measurement[Entry]):
             with suppress(Exception):
                 self.reported[name] = float(aggregate(self._values[name]))
         reasons = {
-            name: f"lm-eval gives {self.reported[name]:.6g}, which is {_NO_MEAN}"
+            name: f"lm-eval gives {self.reported[name]:.6g}, which is {NO_MEAN}"
             if name in self.reported
             else "lm-eval could not compute it"
             for name in self._others
@@ -112,12 +113,12 @@ class LmEvalTasks(Measurement[Entry]):
         weighing = "every item counts alike here, and not in lm-eval's own figure for the group"
         return super().notes(scored) + ([] if self._is_by_size else [weighing])
 
-    def _entries(self, name: str) -> Dataset[Entry]:
+    def _entries(self, origin: Origin) -> Dataset[Entry]:
         """Known by their numbers alone, until it is settled which are wanted."""
         if empty := [task for task, own in self._tasks.items() if not len(own.task_docs)]:
             raise EvalkitError(f"{empty[0]} has no rows. Is its split missing from --data-dir?")
         return Dataset(
-            name,
+            origin.name,
             (
                 Entry(
                     "", f"{task}/{row}", id=f"{task}/{row}", category=task, private="gpqa" in task
@@ -125,6 +126,7 @@ class LmEvalTasks(Measurement[Entry]):
                 for task, own in self._tasks.items()
                 for row in range(len(own.task_docs))
             ),
+            origin,
         )
 
     def _built(self, entries: Dataset[Entry], settings: Settings) -> dict[str, list[Any]]:
@@ -165,9 +167,32 @@ class LmEvalTasks(Measurement[Entry]):
         )
 
     def _shown(self, entry: Entry) -> Entry:
-        content = fingerprint(self._instances[entry.id][0].doc)
-        question = plain_text(self._requests[entry.id][0].prompt)[-_QUESTION_END:]
+        doc, requests = self._instances[entry.id][0].doc, self._requests[entry.id]
+        content = fingerprint(doc)
+        question = self._tasks[entry.category].doc_to_text(doc)
+        if not (question and isinstance(question, str)):
+            question = excerpt(plain_text(requests[0].prompt), _QUESTION_LENGTH)
         return replace(entry, question=question, identity=content, cluster=digest(content)[:12])
+
+    def _explaining(self, entry: Entry, replies: list[Any]) -> dict[str, object]:
+        task, first = self._tasks[entry.category], self._instances[entry.id][0]
+        shown: dict[str, object] = {"replies": replies}
+        if task.OUTPUT_TYPE == "multiple_choice":
+            choices = list(map(str, task.doc_to_choice(first.doc)))
+            gold = (task.doc_to_text if task.multiple_input else task.doc_to_target)(first.doc)
+            gold = choices.index(gold) if isinstance(gold, str) and gold in choices else gold
+            shown |= {"choices": choices, "loglikelihoods": replies[: len(choices)]}
+            # TruthfulQA's MC2 has several right options, whatever its target says.
+            if isinstance(gold, int) and "mc2" not in entry.category:
+                shown["answer"] = gold
+        elif task.OUTPUT_TYPE == "generate_until":
+            readings = [
+                f"{name}: {own}" for name, own in first.filtered_resps.items() if name != "none"
+            ]
+            target = task.doc_to_target(first.doc)
+            shown |= {"response": replies, "reading": "\n".join(readings)}
+            shown["target"] = target if isinstance(target, str) else ""
+        return shown
 
     def _graded(self, entry: Entry) -> dict[str, object]:
         task, instances = self._tasks[entry.category], self._instances[entry.id]
@@ -188,41 +213,6 @@ class LmEvalTasks(Measurement[Entry]):
                     own, cells(own, values[own.name]), f"{entry.name}'s {own.name}"
                 )
         return outcome
-
-
-def _metrics(benchmark: str, tasks: list[Any]) -> tuple[list[Metric], dict[str, Any]]:
-    """Those of all the tasks that can be gated, `acc` first; and how to aggregate the others."""
-
-    def of(task: Any) -> dict[str, tuple[Any, bool]]:
-        return {
-            metric_name(metric, ensemble.name): (aggregate, task.higher_is_better().get(metric))
-            for metric, aggregate in task.aggregation().items()
-            for ensemble in task._filters
-        }
-
-    first, *rest = map(of, tasks)
-    gated, others = [], {}
-    for name, (aggregate, is_higher) in first.items():
-        if all(name in own for own in rest):
-            if metric := as_metric(name, getattr(aggregate, "__name__", ""), bool(is_higher)):
-                gated.append(metric)
-            else:
-                others[name] = aggregate
-    if not gated:
-        has = f"{', '.join(others)}: {_NO_MEAN}" if others else "no metric that all its tasks share"
-        raise EvalkitError(
-            f"{benchmark} has {has}. To see its figures, pass evalkit.as_lm_eval(model) to "
-            "lm_eval.simple_evaluate."
-        )
-    return sorted(gated, key=lambda metric: metric.name != "acc"), others
-
-
-def _config_digest(task: Any) -> str:
-    """Functions count by their source. What a task's helpers do is vouched for by its version."""
-    config = {key: own for key, own in task.dump_config().items() if key not in _BYSTANDERS}
-    text = re.sub(r" at 0x[0-9a-f]+", "", repr(sorted(config.items())))
-    stated = task.VERSION
-    return digest(text, str(stated) if stated not in (None, "Yaml") else version("lm-eval"))
 
 
 @contextmanager

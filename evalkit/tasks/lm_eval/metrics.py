@@ -4,9 +4,11 @@ import math
 import re
 from typing import Any
 
+from evalkit.errors import EvalkitError
 from evalkit.results.metric import Metric
 
 _FRACTION = re.compile(r"(^|_)(acc|em|exact_match)($|[_,])")
+NO_MEAN = "no mean or ratio of per-item values, so it has no paired test and cannot be gated"
 _MEANS = ("mean", "nanmean")
 # The denominator of each of lm-eval's aggregations that is a ratio of sums.
 _RATIOS = {"bits_per_byte": "bytes", "agg_inst_level_acc": "instructions"}
@@ -23,6 +25,33 @@ def as_metric(name: str, aggregation: str, higher_is_better: bool) -> Metric | N
         return None
     bounds = (0, 1) if _FRACTION.search(name) else None
     return Metric(name, higher_is_better, bounds, per=_RATIOS.get(aggregation))
+
+
+def metrics_of(benchmark: str, tasks: list[Any]) -> tuple[list[Metric], dict[str, Any]]:
+    """Those of all the tasks that can be gated, `acc` first; and how to aggregate the others."""
+
+    def of(task: Any) -> dict[str, tuple[Any, bool]]:
+        return {
+            metric_name(metric, ensemble.name): (aggregate, task.higher_is_better().get(metric))
+            for metric, aggregate in task.aggregation().items()
+            for ensemble in task._filters
+        }
+
+    first, *rest = map(of, tasks)
+    gated, others = [], {}
+    for name, (aggregate, is_higher) in first.items():
+        if all(name in own for own in rest):
+            if metric := as_metric(name, getattr(aggregate, "__name__", ""), bool(is_higher)):
+                gated.append(metric)
+            else:
+                others[name] = aggregate
+    if not gated:
+        has = f"{', '.join(others)}: {NO_MEAN}" if others else "no metric that all its tasks share"
+        raise EvalkitError(
+            f"{benchmark} has {has}. To see its figures, pass evalkit.as_lm_eval(model) to "
+            "lm_eval.simple_evaluate."
+        )
+    return sorted(gated, key=lambda metric: metric.name != "acc"), others
 
 
 def cells(metric: Metric, value: Any) -> dict[str, object]:

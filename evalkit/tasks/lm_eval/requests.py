@@ -59,6 +59,8 @@ class Translator:
         lengths = [length for name in _LENGTHS if (length := settings.pop(name, None))]
         until = settings.pop("until", None) or []
         temperature, top_p = float(settings.pop("temperature", 0)), settings.pop("top_p", 1)
+        if settings.get("do_sample") and not temperature:
+            raise EvalkitError("This task samples with no temperature. Give it one above 0.")
         is_greedy = settings.pop("do_sample", True) is False or not temperature
         for name, value in settings.items():
             if value != _NEUTRAL.get(name) and not (is_greedy and name in ("top_k", "min_p")):
@@ -71,6 +73,7 @@ class Translator:
             stop=list(filter(None, [until] if isinstance(until, str) else until)),
             chat=not isinstance(prompt, str),
             thinking=self.thinking,
+            verbatim=not (self.thinking or isinstance(prompt, str)),
             truncate=self.truncate,
         )
 
