@@ -49,6 +49,8 @@ class Settings:
     early_stop: bool = False
     # Whether the run will score `type0_letter`, whose tokens `type0` computes anyway.
     wants_letters: bool = False
+    # What to ask where a win rate's reference is a model.
+    duel_prompts: str | None = None
     # The folder of the eval that is running, from which its project and fixtures are found.
     eval_folder: Path | None = None
     uncaptured: Uncaptured = field(default=nullcontext)

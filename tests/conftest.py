@@ -1,8 +1,10 @@
 import os
+import shutil
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 from evalkit.api import context
 from tests import tiny
@@ -48,3 +50,16 @@ def forward_calls(monkeypatch):
 
     monkeypatch.setattr(LlamaModel, "forward", counted)
     return calls
+
+
+@pytest.fixture
+def page():
+    browser = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
+    if not browser:
+        pytest.skip("needs Chromium or Chrome on PATH")
+    with sync_playwright() as playwright:
+        # The browser has no reason to look up any host.
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND"]
+        yield playwright.chromium.launch(executable_path=browser, args=flags).new_page()

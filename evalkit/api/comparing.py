@@ -1,6 +1,7 @@
 """Two scores, or two lists of numbers, compared item by item."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,7 +42,8 @@ def compare(
         criteria.check_against(own, candidate.title)
         pairing = paired(candidate, baseline.parts)
         candidate.result.advance(1.0)
-        return compare_scored(candidate, pairing, criteria)
+        sides = [_side("candidate", candidate), _side("baseline", baseline)]
+        return replace(compare_scored(candidate, pairing, criteria), sides=sides)
     criteria.check_against(metric, "compare()")
     after, before = _sample(candidate, metric), _sample(baseline, metric)
     labels = list(map(str, range(len(after)) if clusters is None else clusters))
@@ -51,7 +53,12 @@ def compare(
             f"baseline values and {len(labels)} clusters."
         )
     gains = Gains.over(metric, after, before)
-    return compare_gains(gains, cluster_codes(labels), criteria.rule(metric, before, gains.unit))
+    change = compare_gains(gains, cluster_codes(labels), criteria.rule(metric, before, gains.unit))
+    return replace(change, sides=["the candidate (first argument)", "the baseline (second)"])
+
+
+def _side(role: str, score: Score) -> str:
+    return f"the {role} ({score.result.setup.model_name or score.title})"
 
 
 def _sample(values: Score | Sequence[float], metric: Metric) -> Sample:

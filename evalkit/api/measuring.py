@@ -28,7 +28,14 @@ from evalkit.tasks.lm_eval import is_lm_eval
 from evalkit.tasks.lm_eval.result import LmEvalResult
 from evalkit.tasks.preferences import Agreement, PreferenceResult
 from evalkit.tasks.recorded import PER, Recorded
-from evalkit.tasks.sides import Decoding, PromptSource, SideSource, open_side, read_prompts
+from evalkit.tasks.sides import (
+    Decoding,
+    PromptSource,
+    SideSource,
+    names_a_model,
+    open_side,
+    read_prompts,
+)
 from evalkit.tasks.task import ItemT, OwnTask, Task, TaskResult
 
 # In the items' order, or by id.
@@ -126,6 +133,8 @@ def head_to_head(
     settings = run.given(data_dir=data_dir, limit=limit, truncate=truncate)
     settings = settings if system is None else replace(settings, system=system)
     decoding = Decoding(max_new_tokens, float(temperature), seed)
+    if prompts is None and settings.duel_prompts and names_a_model(reference, settings):
+        prompts = settings.duel_prompts
     everything = read_prompts(reference, prompts, settings)
     items = everything.sample(settings.limit)
     own = open_side(model_or_answers, everything, decoding, settings)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,11 +30,10 @@ def register(commands: Any) -> None:
     floors.add_argument("--to", type=Path, metavar="THRESHOLDS", help="add them to this file")
     floors.set_defaults(run=_floors)
 
-    compare = commands.add_parser("compare", help="show two results side by side")
-    compare.add_argument(
-        "a", type=Path, metavar="A", help="the earlier results, baseline or lm-eval logs"
-    )
-    compare.add_argument("b", type=Path, metavar="B", help="the later results")
+    compare = commands.add_parser("compare", help="show runs side by side, against the first")
+    compare.add_argument("baseline", type=Path, help="results, a baseline or lm-eval's logs")
+    compare.add_argument("runs", nargs="+", type=Path, help="the runs to hold against it")
+    compare.add_argument("--report", type=Path, help="write report.md and report.html here")
     compare.set_defaults(run=_compare)
 
     track = commands.add_parser(
@@ -81,58 +81,94 @@ def _floors(arguments: Namespace) -> None:
 
 
 def _compare(arguments: Namespace) -> None:
-    from evalkit.reports.changes import side_by_side
+    from evalkit.reports.comparing import side_by_side
+    from evalkit.reports.publish import write_comparison_report
 
-    _print(side_by_side(_run_or_logs(arguments.a), _run_or_logs(arguments.b)))
+    paths = [arguments.baseline, *arguments.runs]
+    summary = side_by_side(dict(zip(_run_names(paths), map(_run_or_logs, paths), strict=True)))
+    _print(summary)
+    if arguments.report:
+        write_comparison_report(summary, arguments.report)
+
+
+def _run_names(paths: list[Path]) -> list[str]:
+    """The shortest ends of their paths that tell them apart."""
+    from evalkit.runs.folder import RESULTS_FILE
+
+    whole = [path.absolute() for path in paths]
+    parts = [(path.parent if path.name == RESULTS_FILE else path).parts for path in whole]
+    for length in range(1, max(map(len, parts)) + 1):
+        names = [str(Path(*own[-length:])) for own in parts]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{own[-1]} ({number})" for number, own in enumerate(parts, 1)]
 
 
 def _run_or_logs(path: Path) -> Run:
     from evalkit.runs.files import load_results
+    from evalkit.runs.folder import RESULTS_FILE, step_folder, steps_reported
     from evalkit.runs.run import Run
+    from evalkit.runs.tracking import CALLBACK_FOLDER
     from evalkit.tasks.lm_eval.logs import logs_in, read_logs
 
-    logs = [] if (path / "results.json").exists() else logs_in(path)
+    if (path / RESULTS_FILE).exists():
+        return load_results(path)
+    for folder in (path, path / CALLBACK_FOLDER):
+        if steps := steps_reported(folder):
+            return load_results(step_folder(folder, steps[-1]))
+    logs = logs_in(path)
     return Run("measured", results=read_logs(logs)) if logs else load_results(path)
 
 
 def _track(arguments: Namespace) -> None:
-    from evalkit.reports.changes import summarise_track
+    from evalkit.backends.transformers.checkpoint import holds_model
+    from evalkit.reports.curves import summarise_track
     from evalkit.reports.publish import write_track_report
+    from evalkit.runs.files import load_results
+    from evalkit.runs.folder import step_folder
     from evalkit.runs.tracking import in_step_order, track
 
+    steps = in_step_order(arguments.paths)
+    runs = {step: load_results(path) for step, path in steps if not holds_model(path)}
     with tempfile.TemporaryDirectory(prefix="evalkit-track-") as scratch:
         folder = arguments.report or Path(scratch)
-        runs = [
-            (step, _run_of(path, folder / f"step-{step}", arguments.pytest_args))
-            for step, path in in_step_order(arguments.paths)
-        ]
-    tracked = track(runs)
+        if checkpoints := [(step, path) for step, path in steps if step not in runs]:
+            _make_way_for_steps(folder, kept=runs)
+        for step, path in checkpoints:
+            is_first = step == steps[0][0]
+            runs[step] = _scored(path, step_folder(folder, step), arguments.pytest_args, is_first)
+    tracked = track(sorted(runs.items()))
     _print(summarise_track(tracked))
     if arguments.report:
         write_track_report(tracked, arguments.report)
 
 
-def _run_of(path: Path, report: Path, pytest_args: list[str]) -> Run:
-    """Read results, or make them by running the evals on a checkpoint."""
-    from evalkit.backends.transformers.checkpoint import holds_model
+def _make_way_for_steps(folder: Path, kept: Collection[int]) -> None:
+    """Another run's steps would join this one's curve."""
     from evalkit.runs.files import load_results
-    from evalkit.runs.folder import RESULTS_FILE, set_aside
+    from evalkit.runs.folder import set_aside, step_folder, steps_reported
 
-    if not holds_model(path):
-        return load_results(path)
-    print(printable(f"Scoring {path}"), file=sys.stderr, flush=True)
-    results = report / RESULTS_FILE
-    set_aside(report)
-    own = [f"--evalkit-model={path}", f"--evalkit-report={report}", "--evalkit-measure"]
+    earlier = [step_folder(folder, step) for step in steps_reported(folder) if step not in kept]
+    if earlier and (model := load_results(earlier[0]).model) and not model.is_pinned:
+        raise EvalkitError(f"{folder} holds what an EvalCallback scored. Report to another folder.")
+    for report in earlier:
+        set_aside(report)
+
+
+def _scored(checkpoint: Path, report: Path, pytest_args: list[str], is_first: bool) -> Run:
+    """A later checkpoint that gives no scores, as a diverged one does, is a gap in the curve."""
+    from evalkit.runs.files import load_results
+    from evalkit.runs.folder import RESULTS_FILE
+    from evalkit.runs.run import Run
+
+    print(printable(f"Scoring {checkpoint}"), file=sys.stderr, flush=True)
+    own = [f"--evalkit-model={checkpoint}", f"--evalkit-report={report}", "--evalkit-measure"]
     command = [sys.executable, "-m", "pytest", *(pytest_args or ["evals"]), *own]
     process = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    run = load_results(report) if (report / RESULTS_FILE).exists() else Run("failed")
     # A failed gate is a point on the curve like any other.
-    if (
-        process.returncode not in (0, 1)
-        or not results.exists()
-        or not (run := load_results(results)).results
-    ):
-        raise ChildError(f"The evals gave no scores for {path}.", process.stdout)
+    if process.returncode not in (0, 1) or (is_first and not run.results):
+        raise ChildError(f"The evals gave no scores for {checkpoint}.", process.stdout)
     return run
 
 

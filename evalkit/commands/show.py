@@ -30,7 +30,14 @@ def register(commands: Any) -> None:
 def _show(arguments: Namespace) -> None:
     from evalkit.data.problem import REASONING
     from evalkit.data.problems import is_generated
+    from evalkit.plugin.ini import configured
 
+    options, shots = configured()
+    for name in ("chat", "system", "data_dir"):
+        setattr(arguments, name, getattr(arguments, name) or getattr(options, name))
+    arguments.shots = shots if arguments.shots is None else arguments.shots
+    if not (arguments.prompt or is_generated(arguments.benchmark)):
+        arguments.prompt = next(iter(options.prompts), None)
     is_written = is_generated(arguments.benchmark) or arguments.prompt == REASONING.name
     (_show_problem if is_written else _show_question)(arguments)
 

@@ -1,20 +1,23 @@
-"""Self-contained pages: inline SVG, no scripts, and nothing fetched."""
+"""Self-contained pages: inline SVG, one script known by its hash, and nothing fetched."""
 
+import base64
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib.resources import files
 from typing import Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from evalkit.gates.verdict import Verdict
-from evalkit.reports.changes import summarise_track
+from evalkit.reports.categories import categories_table
+from evalkit.reports.curves import summarise_track
 from evalkit.reports.grids import Grid
-from evalkit.reports.summary import summarise
-from evalkit.reports.tables import Table
+from evalkit.reports.items import has_earlier_answers, items_json
+from evalkit.reports.summary import Summary, summarise
 from evalkit.results.metric import Metric
-from evalkit.results.result import Result
 from evalkit.runs.run import Run
 from evalkit.runs.tracking import Track
 
@@ -53,6 +56,8 @@ class Axis:
 
 def run_page(run: Run) -> str:
     changes = [verdict for verdict in run.verdicts if verdict.comparison is not None]
+    script = (files("evalkit.reports") / "templates/items.js").read_text("utf-8")
+    tables = [(own, categories_table(own, run.lead_metric(own))) for own in run.results]
     return _PAGES.get_template("run.html").render(
         summary=summarise(run),
         run=run,
@@ -61,10 +66,16 @@ def run_page(run: Run) -> str:
         changes=changes,
         plots=_by_axis(changes),
         grids=Grid.all_of(run),
-        categories=[
-            table for result in run.results if len((table := _categories(result)).rows) > 1
-        ],
+        categories=[(table, run.has_failed(own)) for own, table in tables if len(table.rows) > 1],
+        items=items_json(run),
+        lacks_earlier_answers=run.baseline and not has_earlier_answers(run),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def summary_page(summary: Summary) -> str:
+    return _PAGES.get_template("page.html").render(summary=summary)
 
 
 def track_page(track: Track) -> str:
@@ -84,15 +95,3 @@ def _by_axis(changes: list[Verdict]) -> list[list[Verdict]]:
 
 def _tick_label(metric: Metric, tick: float, sign: str = "") -> str:
     return f"{tick * 100 if metric.is_fraction else tick:{sign}g}" if tick else "0"
-
-
-def _categories(result: Result) -> Table:
-    table = result.categories_so_far
-    metrics = [score.metric for score in result.shown_scores if score.metric.name in table]
-    rows = [
-        [name or "(none)", f"{int(row.n):,}", *(m.number(row[m.name]) for m in metrics)]
-        for name, row in table.iterrows()
-    ]
-    columns = [f"{m.name} ({m.caption})" if m.caption else m.name for m in metrics]
-    title = f"{result.title} (partial)" if result.partial else result.title
-    return Table(title, ["category", "n", *columns], rows)

@@ -16,9 +16,10 @@ _ACTIVE = re.compile(
 
 
 def as_markdown(summary: Summary) -> str:
-    blocks = [f"## evalkit: {_text(summary.headline)}", _list(summary.facts)]
-    blocks += [f"### Did not pass\n\n{_list(lines)}" for lines in summary.failures[:1]]
-    blocks += [f"---\n\n{_list(lines)}" for lines in summary.failures[1:]]
+    blocks = [f"## evalkit: {_text(summary.headline)}"]
+    for reason, *details in summary.failures:
+        blocks += [f"**Did not pass:** {_text(reason)}", _list(details)]
+    blocks += ["---" if summary.failures else "", _list(summary.facts)]
     blocks += ["\n".join(_table(table)) for table in summary.tables]
     blocks.append(_list(summary.notes))
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from evalkit.reports.changes import summarise_track
-from evalkit.reports.html import run_page, track_page
+from evalkit.errors import EvalkitError
+from evalkit.reports.curves import summarise_track
+from evalkit.reports.html import run_page, summary_page, track_page
 from evalkit.reports.markdown import as_markdown
-from evalkit.reports.summary import summarise
+from evalkit.reports.summary import Summary, summarise
 from evalkit.runs.files import results_text
 from evalkit.runs.folder import (
     HTML_FILE,
@@ -30,6 +31,16 @@ def write_report(run: Run, folder: Path) -> None:
 
 
 def write_track_report(track: Track, folder: Path) -> None:
-    texts = {MARKDOWN_FILE: as_markdown(summarise_track(track)), HTML_FILE: track_page(track)}
+    _write_pages(summarise_track(track), track_page(track), folder)
+
+
+def write_comparison_report(summary: Summary, folder: Path) -> None:
+    _write_pages(summary, summary_page(summary), folder)
+
+
+def _write_pages(summary: Summary, page: str, folder: Path) -> None:
+    if (folder / RESULTS_FILE).exists():
+        raise EvalkitError(f"{folder} holds a run's own report. Choose another folder.")
+    texts = {MARKDOWN_FILE: as_markdown(summary), HTML_FILE: page}
     check_ours(folder / name for name in texts)
     write_together(folder, texts)

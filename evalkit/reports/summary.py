@@ -17,7 +17,7 @@ class Summary:
     status: str
     headline: str
     facts: list[str] = field(default_factory=list)
-    # One explanation for each gate that did not pass.
+    # Why it did not pass: an explanation for each gate, and then any other reason.
     failures: list[list[str]] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -37,7 +37,10 @@ def summarise(run: Run, hints: Sequence[str] = ()) -> Summary:
         run.status,
         _headline(run, gated),
         list(dict.fromkeys(_facts(run))),
-        [verdict.explanation for verdict in gated if verdict.blocks],
+        [
+            *(verdict.explanation for verdict in gated if verdict.blocks),
+            *([r] for r in run.reasons),
+        ],
         [*(grid.table() for grid in grids), *scores_tables(run), gates_table(gated)],
         [*spreads, *_result_notes(run), *_not_compared(run.verdicts), *run.notes, *hints],
     )
@@ -53,7 +56,7 @@ def _headline(run: Run, gated: list[Verdict]) -> str:
     if run.status == "ungated":
         parts = [f"no floor, baseline or assertion checked {'its model' if gated else 'any score'}"]
     elif run.status == "failed" and not any(verdict.blocks for verdict in gated):
-        parts.insert(0, "not on a gate; see the errors")
+        parts.insert(0, "not on a gate")
     return f"{run.status.upper()}: {', '.join(parts)}".removesuffix(": ")
 
 
@@ -73,6 +76,12 @@ def _not_compared(verdicts: list[Verdict]) -> list[str]:
     changes = (verdict.comparison for verdict in verdicts if verdict.comparison is not None)
     edits = dict.fromkeys(edit for change in changes for edit in change.edits)
     notes = [f"Not compared: {edit}" for edit in edits]
+    notes += [f"Skipped under --measure. {v.not_compared}." for v in verdicts if v.not_compared]
+    notes += [
+        f"{verdict.title} passed, but {change.headline}: too few items to tell."
+        for verdict in verdicts
+        if (change := verdict.comparison) and change.is_large_and_unproven
+    ]
     if titles := [verdict.title for verdict in verdicts if verdict.lacks_baseline]:
         notes.append(f"max_drop was not checked, for want of a baseline: {listed(titles)}.")
     return notes

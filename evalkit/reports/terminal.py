@@ -19,6 +19,8 @@ _STYLES = {
     "ungated": "yellow",
     "measured": "yellow",
 }
+# Later failures get one line each.
+_EXPLAINED = 3
 
 
 def as_text(summary: Summary, colour: bool) -> str:
@@ -26,6 +28,12 @@ def as_text(summary: Summary, colour: bool) -> str:
     buffer = io.StringIO()
     # Everything is wrapped in Text, so that "[red]" in a user's data is never markup.
     console = Console(file=buffer, force_terminal=colour, width=10_000, highlight=False)
+    for number, (reason, *details) in enumerate(summary.failures):
+        console.print(Text(reason, "red"))
+        for line in details if number < _EXPLAINED else ():
+            console.print(Text(f"  {line}"))
+    if summary.failures:
+        console.print()
     for fact in summary.facts:
         console.print(Text(fact))
     # A narrow terminal must not crop a score.

@@ -1,25 +1,60 @@
 """What the tests of a run found, made into one list of results and one of verdicts."""
 
 import json
+import platform
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
+from importlib.metadata import version
 
 from evalkit.errors import EvalkitError
-from evalkit.gates.items import match_items
+from evalkit.gates.items import match_items, same_items
 from evalkit.gates.pairing import Baseline
 from evalkit.gates.verdict import Verdict
+from evalkit.identity.models import ModelInfo
 from evalkit.results.result import Result
+from evalkit.runs.baselines import baseline_digest
 from evalkit.runs.encoding import setup_json, verdict_json
-from evalkit.runs.run import BEFORE, BEST
-from evalkit.text import excerpt
+from evalkit.runs.run import BEFORE, BEST, Run
+from evalkit.text import excerpt, listed
 
+_PACKAGES = ("pytest-evalkit", "torch", "transformers", "peft", "datasets")
 _TELLS_APART: tuple[Callable[[Result], str], ...] = (
     lambda result: result.setup.model_name,
     lambda result: result.setup.judge.name if result.setup.judge else "",
     lambda result: result.test.partition("::")[2],
 )
+
+
+def new_run(
+    results: Sequence[Result],
+    verdicts: Sequence[Verdict],
+    model: ModelInfo | None,
+    baseline: Run | None,
+    baseline_name: str,
+) -> Run:
+    """Its status is still to be decided."""
+    run = Run(
+        "ungated",
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        model=model,
+        versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+    )
+    run.results, run.verdicts = assembled(results, verdicts)
+    if baseline and any(verdict.comparison is not None for verdict in run.verdicts):
+        weights = baseline.model.digest if baseline.model else ""
+        run.baseline = {
+            "name": baseline_name,
+            "digest": baseline_digest(baseline),
+            "model": weights,
+        }
+        matched = add_earlier_outcomes(run.results, baseline.as_baseline).values()
+        scored = {result.setup.title for result in (*matched, *run.results)}
+        if unscored := [own.title for own in baseline.results if own.setup.title not in scored]:
+            run.notes.append(f"The baseline also has {listed(unscored)}, which this run left out.")
+    return run
 
 
 def assembled(
@@ -57,9 +92,14 @@ def add_earlier_outcomes(results: Sequence[Result], baseline: Baseline) -> dict[
         result.scored = result.scored.drop(columns=stale)
         # Where the two do not compare, a gate has said so, or there was none to.
         with suppress(EvalkitError):
-            if not result.partial and (earlier := baseline.find(result)):
-                rows = earlier.scored.reindex(match_items(result, earlier).rows)
-                rows = rows.set_axis(result.scored.index)
+            if earlier := baseline.find(result):
+                # A stored result that stopped early knows only the items that it scored.
+                matched = (
+                    same_items(result, earlier)
+                    if result.partial
+                    else match_items(result, earlier).rows
+                )
+                rows = earlier.scored.reindex(matched).set_axis(result.scored.index)
                 own = [name for name in rows if name in result.scored and name not in result.plan]
                 best = [name for name in rows if name.startswith(BEST)]
                 result.scored = result.scored.assign(**rows[own].add_prefix(BEFORE), **rows[best])

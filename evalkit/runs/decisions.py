@@ -8,6 +8,7 @@ from evalkit.errors import EvalkitError
 from evalkit.gates.criteria import Criteria
 from evalkit.gates.gate import check
 from evalkit.gates.verdict import Verdict
+from evalkit.identity.fingerprint import unverified
 from evalkit.identity.models import ModelInfo
 from evalkit.results.outcomes import Outcomes
 from evalkit.results.result import Result
@@ -32,7 +33,7 @@ class Ending:
     # Whether --model was typed, even if no test then loaded it.
     named_model: bool = False
     measuring: bool = False
-    # Found outside any test.
+    # Errors that no verdict shows.
     faults: Sequence[str] = ()
 
 
@@ -40,7 +41,7 @@ class Ending:
 class Decision:
     status: RunStatus
     is_green: bool
-    # Those that no test has given.
+    # Those that no verdict gives.
     reasons: list[str]
 
 
@@ -49,9 +50,6 @@ def conclude(run: Run, ending: Ending) -> Decision:
     if ending.wanted_baseline and not run.baseline and not ending.measuring:
         reasons.append("Nothing was compared with the baseline: no gate() got that far.")
     blocking = [verdict for verdict in run.verdicts if verdict.blocks]
-    # No test has failed for a limit that none gated, or for a failure that one expected.
-    unseen = [v for v in blocking if v.by == "file" or not ending.tests_failed]
-    reasons += [f"{verdict.explanation[0]}." for verdict in unseen]
     if ending.tests_failed or blocking:
         return Decision("failed", False, reasons)
     if ending.interrupted:
@@ -103,9 +101,7 @@ def check_successor(run: Run, current: Run, earlier: Mapping[Result, Result], pa
     lacking = next(_lacking(run, current, earlier, needs_comparison=not is_own), None)
     if not is_own:
         if (run.baseline or {}).get("digest") != baseline_digest(current):
-            raise _refusal(
-                f"was not compared with {path} as it is now. Run it with --baseline {path}"
-            )
+            raise _refusal(f"was not compared with {path} as it is now. {_advice(run, path)}")
         if lacking:
             raise _refusal(f"{lacking}, which {path} has. Run all the evals. {_RERUN_OWN}")
     elif lacking and run.narrowed:
@@ -118,6 +114,17 @@ def check_successor(run: Run, current: Run, earlier: Mapping[Result, Result], pa
     steps = [step for step in steps_of(run) if step.score.result.id not in repeated]
     _check_no_large_drop(steps)
     _check_no_drift(steps)
+
+
+def _advice(run: Run, path: Path) -> str:
+    if not any(verdict.not_compared for verdict in run.verdicts):
+        return f"Run it with --baseline {path}"
+    if (subject := _subject(run)) and (reason := unverified(subject.digest)):
+        return (
+            f"Its model depends on {reason}, so nothing shows that it is the baseline's own. Give "
+            "it a version=, and promote it to a new file"
+        )
+    return _RERUN_OWN
 
 
 def _checked_its_model(run: Run, named_model: bool = False) -> bool:
@@ -234,7 +241,7 @@ def _check_no_large_drop(steps: Sequence[Step]) -> None:
         if change.largest_drop < pooled.margin:
             continue
         needed = change.items_to_rule_out(pooled.margin)
-        more = "Its drop is at least that, so more items would not help"
+        more = f"The drop seen is already {margin} or more, so more items like these would not help"
         if needed:
             more = f"About {needed - change.n:,} more items like these would rule it out"
         raise _refusal(

@@ -75,8 +75,8 @@ def result_json(result: Result) -> Json:
         "scores": {score.metric.name: _figures(score.so_far) for score in result.scores},
         "unavailable": result.unavailable,
         "notes": result.notes,
-        "items": _columns(result.scored[shared]),
-        "outcomes": _columns(result.scored.drop(columns=shared)),
+        "items": columns_json(result.scored[shared]),
+        "outcomes": columns_json(result.scored.drop(columns=shared)),
     }
 
 
@@ -136,7 +136,7 @@ def _numbers(data: Json) -> Json:
     return {name: float(value) if value in _NOT_FINITE else value for name, value in data.items()}
 
 
-def _columns(table: pd.DataFrame) -> Json:
+def columns_json(table: pd.DataFrame) -> Json:
     """A gap is null."""
     return {
         name: (own.astype(object).where(own.notna(), None) if own.hasnans else own).tolist()

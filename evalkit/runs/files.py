@@ -34,6 +34,7 @@ def results_text(run: Run) -> str:
         "baseline": run.baseline,
         "versions": run.versions,
         "notes": run.notes,
+        "reasons": run.reasons,
         "narrowed": run.narrowed,
         "measuring": run.measuring,
         "verdicts": list(map(verdict_json, run.verdicts)),
@@ -110,6 +111,7 @@ def _run(document: Json) -> Run:
         return Run("passed", model=model, results=results, stored_gates=gates)
     return Run(
         **{key: document[key] for key in ("status", "created", "baseline", "versions", "notes")},
+        reasons=document.get("reasons", []),
         narrowed=document["narrowed"],
         measuring=document["measuring"],
         model=model,

@@ -49,6 +49,17 @@ def set_aside(folder: Path) -> None:
         raise EvalkitError(f"Cannot write in {folder}: {error.strerror}.") from error
 
 
+def step_folder(folder: Path, step: int) -> Path:
+    return folder / f"step-{step}"
+
+
+def steps_reported(folder: Path) -> list[int]:
+    numbers = (
+        own.parent.name.removeprefix("step-") for own in folder.glob(f"step-*/{RESULTS_FILE}")
+    )
+    return sorted(int(number) for number in numbers if number.isdecimal())
+
+
 def _is_ours(file: Path) -> bool:
     try:
         with file.open("rb") as opened:

@@ -79,8 +79,9 @@ def _remember_the_best(run: Run, steps: list[Step]) -> None:
 def _came_and_went(run: Run, current: Run, earlier: Mapping[Result, Result]) -> Iterator[str]:
     came = [f"{r.title} ({r.total:,} items)" for r in run.results if r not in earlier]
     went = [f"{r.title} ({r.total:,} items)" for r in current.results if r not in earlier.values()]
-    for label, titles in (("New", came), ("Gone", went)):
-        if titles:
+    both = [title for title in came if title in went]
+    for label, own in (("New", came), ("Gone", went), ("Replaced", both)):
+        if titles := [title for title in own if own is both or title not in both]:
             yield f"{label}: {listed(titles, most=40)}"
     for new, old in earlier.items():
         yield from (f"{new.setup.benchmark} has {edit}" for edit in match_items(new, old).edits)

@@ -8,6 +8,7 @@ import pandas as pd
 from evalkit.gates.pairing import Baseline
 from evalkit.gates.verdict import Verdict, worst
 from evalkit.identity.models import ModelInfo
+from evalkit.results.metric import Metric
 from evalkit.results.pool import PooledScore
 from evalkit.results.result import Result
 from evalkit.results.score import Score
@@ -37,6 +38,8 @@ class Run:
     results: list[Result] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Why it did not pass, besides its verdicts.
+    reasons: list[str] = field(default_factory=list)
     # Whether tests were deselected or skipped.
     narrowed: bool = False
     # Whether it was run with --measure.
@@ -98,6 +101,19 @@ class Run:
                 parts = [Score(results[id], verdict.estimate.metric) for id in verdict.results]
                 pools[name, *verdict.results] = PooledScore(parts, verdict.title)
         return list(pools.values())
+
+    def lead_metric(self, result: Result) -> Metric:
+        """The one by which its items are lost or gained: a failed one, or a gated one, first."""
+        verdicts = [v for v in self.verdicts if result.id in v.results and v.status != "ungated"]
+        named = [v.estimate.metric for v in sorted(verdicts, key=lambda v: not v.blocks)]
+        with_items = (own for own in named if own in result.metrics and not own.from_all_items)
+        return next(with_items, result.metrics[0])
+
+    def has_failed(self, result: Result) -> bool:
+        """Alone, or in a pool while nothing failed alone."""
+        blocking = [verdict for verdict in self.verdicts if verdict.blocks]
+        alone = [verdict for verdict in blocking if not verdict.pooled]
+        return any(result.id in verdict.results for verdict in alone or blocking)
 
     def verdict_on(self, *scores: Score) -> Status:
         """The worst verdict on any of these."""

@@ -13,7 +13,6 @@ from evalkit.runs.run import BEFORE, BEST, Run
 from evalkit.stats.change import Change
 from evalkit.stats.intervals import cluster_codes
 from evalkit.stats.paired import Rule
-from evalkit.stats.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Step:
         """Over the baseline (BEFORE) or the best so far (BEST), with each item's cluster."""
         metric, rows = self.score.metric, self.score.result.scored
         prefix = since if self.has_history else BEFORE
-        earlier = Sample(*(rows[prefix + column].to_numpy(float) for column in metric.columns))
+        earlier = metric.sample(rows, prefix)
         is_paired = ~np.isnan(earlier.values)
         gains = Gains.over(metric, self.score.sample[is_paired], earlier[is_paired])
         return gains, rows.cluster[is_paired].tolist()

@@ -20,10 +20,16 @@ from evalkit.results.setup import MODEL
 from evalkit.runs.folder import RESULTS_FILE
 from evalkit.runs.run import Run
 from evalkit.stats.intervals import renumbered
+from evalkit.tasks.kinds import ACC
 
 # Shared among the comparisons along one curve.
 ALPHA = 0.05
 LONGER_ANSWERS = 1.2
+# In a trainer's output, where EvalCallback writes.
+CALLBACK_FOLDER = "evalkit"
+_NAMED_STEP = re.compile(r"(?:step|checkpoint|ckpt|epoch|iter(?:ation)?)s?[-_=]?(\d+)", re.I)
+# Not the number in w4, int8, Q4_0, 4bit or 7B.
+_BARE_STEP = re.compile(r"(?<![^\W_])(?<!\d[_.])(\d+)(?![^\W_]|[-_]?bits?\b|\.\d)")
 
 
 @dataclass(frozen=True)
@@ -53,19 +59,36 @@ def in_step_order(paths: Iterable[Path]) -> list[tuple[int, Path]]:
     """Checkpoints or results, given singly or as the folder that holds them."""
     found: dict[int, Path] = {}
     for path in paths:
-        inner = [p for p in sorted(path.glob("*")) if _is_step(p) and re.search(r"\d", p.name)]
+        inner = _steps_in(path) or _steps_in(path / CALLBACK_FOLDER)
         if not inner and not path.is_file() and not _is_step(path):
             raise EvalkitError(f"{path} holds no checkpoints or results named by their step.")
         for entry in inner or [path]:
-            name = entry.parent.name if entry.name == RESULTS_FILE else entry.name
-            if not (numbers := re.findall(r"\d+", name)):
-                raise EvalkitError(f"{entry} has no step in its name, as checkpoint-500 does.")
-            if found.setdefault(int(numbers[-1]), entry) != entry:
-                raise EvalkitError(f"{entry} and {found[int(numbers[-1])]} are the same step.")
+            if found.setdefault(step := _step_of(entry), entry) != entry:
+                raise EvalkitError(f"{entry} and {found[step]} are the same step.")
     return sorted(found.items())
 
 
+def _steps_in(folder: Path) -> list[Path]:
+    return [own for own in sorted(folder.glob("*")) if _is_step(own) and re.search(r"\d", own.name)]
+
+
+def _step_of(path: Path) -> int:
+    name = path.parent.name if path.name == RESULTS_FILE else path.name
+    if not (numbers := _NAMED_STEP.findall(name) or _BARE_STEP.findall(name)):
+        raise EvalkitError(
+            f"{path} has no step in its name, as checkpoint-500 does. For runs that are no steps "
+            "of one training, use `evalkit compare`."
+        )
+    return int(numbers[-1])
+
+
 def track(runs: Sequence[tuple[int, Run]]) -> Track:
+    unscored = [
+        f"Step {step} could not be scored. {next(iter(run.reasons), '')}".strip()
+        for step, run in runs[1:]
+        if not run.results
+    ]
+    runs = [runs[0], *((step, run) for step, run in runs[1:] if run.results)]
     steps = [step for step, _ in runs]
     series = {
         score.title: [_at_step(step, run, score) for step, run in runs]
@@ -74,17 +97,21 @@ def track(runs: Sequence[tuple[int, Run]]) -> Track:
     if not series:
         raise EvalkitError(f"The run at step {steps[0]} has no scores.")
     leading = {title: scores for title, scores in series.items() if _leads(scores[0])}
-    benchmarks = {t: scores for t, scores in leading.items() if scores[0].result.setup.kind.grid}
+    benchmarks = {t: scores for t, scores in leading.items() if _is_accuracy(scores[0])}
     judged = {title: scores for title, scores in leading.items() if scores[0].result.setup.judge}
     if len(benchmarks) > 1:
         pooled = [pool(scores) for scores in zip(*benchmarks.values(), strict=True)]
-        benchmarks = {pooled[0].title: pooled}
+        title = pooled[0].title
+        if title in series and series[title][0].n != pooled[0].n:
+            # A gate's own pool has that name, and other parts.
+            title = "every benchmark, pooled acc"
+        benchmarks = {title: pooled}
     accuracy = next(iter(benchmarks.values()), None)
     warnings = [w for wins in judged.values() if (w := _over_optimisation(steps, wins, accuracy))]
     names = [run.model.name if run.model else f"step {step}" for step, run in runs]
     first = benchmarks or judged or _by_preference(leading)
     ordered = first | {title: scores for title, scores in series.items() if title not in first}
-    return Track(steps, names, [_curve(*entry) for entry in ordered.items()], warnings)
+    return Track(steps, names, [_curve(*entry) for entry in ordered.items()], unscored + warnings)
 
 
 def _tracked(run: Run) -> list[Score]:
@@ -101,6 +128,10 @@ def _tracked(run: Run) -> list[Score]:
 def _leads(score: Score) -> bool:
     kind = score.result.setup.kind
     return kind.subject == MODEL and score.metric == kind.metrics[0] and not score.is_pooled
+
+
+def _is_accuracy(score: Score) -> bool:
+    return score.result.setup.kind.has_prompts and score.metric == ACC
 
 
 def _by_preference(series: dict[str, list[Score]]) -> dict[str, list[Score]]:

@@ -132,6 +132,16 @@ def test_over_optimisation(wins, accurate, characters, sign):
     assert [sign in warning for warning in warnings] == ([True] if sign else [])
 
 
+def test_generated_answers_count_towards_the_best_step():
+    def step(choices, sums):
+        rows = [{"prompt": f"{n}?", "answer": "1"} for n in range(100)]
+        written = evalkit.evaluate_answers(list(map(str, right(sums, 100))), rows, "number")
+        return run(accuracy(right(choices, 100)), written)
+
+    lead = track([(1, step(90, 100)), (2, step(100, 0))]).curves[0]
+    assert (lead.best, list(map(float, lead.scores))) == (0, [0.95, 0.5])
+
+
 def test_reading_results_needs_no_torch(saved, tmp_path):
     saved(run(accuracy(right(90, 100)), accuracy([1], "gone")), "step-1.json")
     saved(run(accuracy(right(60, 100)), accuracy([1], "gone")), "step-2.json")
