@@ -23,10 +23,10 @@ def progress(label: str, total: int, uncaptured: Uncaptured) -> Iterator[Callabl
     done = 0
     # The pace is timed from the first answers on: those come from the cache, or after loading.
     first: tuple[float, int] | None = None
-    in_place = False
+    in_place = has_spoken = False
 
     def advance(count: int) -> None:
-        nonlocal done, due, first, in_place
+        nonlocal done, due, first, in_place, has_spoken
         done += count
         now = monotonic()
         first = first or (now, done)
@@ -37,7 +37,10 @@ def progress(label: str, total: int, uncaptured: Uncaptured) -> Iterator[Callabl
         line = f"{printable(label)}: {100 * done // total}% of {total:,} requests, {left} left"
         with uncaptured():
             in_place = sys.stderr.isatty()
-            _write(_IN_PLACE.format(f" {line}") if in_place else f"\n{line} ")
+            # In a log, the first one ends pytest's own line.
+            start = "" if has_spoken else "\n"
+            _write(_IN_PLACE.format(f" {line}") if in_place else f"{start}{line}\n")
+        has_spoken = True
         due = now + (TERMINAL_SECONDS if in_place else LOG_SECONDS)
 
     try:

@@ -1,4 +1,4 @@
-"""Is this checkpoint better than the reference answers?"""
+"""Is this checkpoint better than --references: answers, or another model?"""
 
 import pytest
 

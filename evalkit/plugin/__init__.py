@@ -5,7 +5,7 @@ from collections.abc import Generator
 import pytest
 
 from evalkit.plugin import aliases, fixtures, options
-from evalkit.plugin.earlier_report import set_aside_early
+from evalkit.plugin.earlier_report import SEEN_TO, set_aside_early
 from evalkit.plugin.recorder import RECORDER, Recorder
 from evalkit.plugin.reporter import Reporter
 from evalkit.plugin.session import SESSION, Session
@@ -26,7 +26,7 @@ def pytest_load_initial_conftests(
     try:
         yield
     finally:
-        aliases.add_short_forms(parser, args)
+        early_config.stash[aliases.NOT_APPLIED] = aliases.add_short_forms(parser, args)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -43,5 +43,6 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(session, "evalkit-session")
     config.pluginmanager.register(recorder, "evalkit-recorder")
     # Under xdist, workers record and the controller reports.
+    config.stash[SEEN_TO] = session.is_worker
     if not session.is_worker:
         config.pluginmanager.register(Reporter(session), "evalkit-reporter")

@@ -3,7 +3,6 @@
 import argparse
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +11,7 @@ import pytest
 
 from evalkit.plugin.options import Options, arguments, flag, was_typed
 
+NOT_APPLIED = pytest.StashKey[list[str]]()
 _CONFIGURATION_FILES = (
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
     *("pyproject.toml", "tox.ini", "setup.cfg"),
@@ -28,15 +28,22 @@ def hide_values_from_path_search(config: pytest.Config, args: list[str]) -> None
             paths.remove(value)
 
 
-def add_short_forms(parser: pytest.Parser, args: list[str]) -> None:
-    """Only those that were typed, and that no plugin or conftest has claimed."""
+def add_short_forms(parser: pytest.Parser, args: list[str]) -> list[str]:
+    """Only those that were typed. Gives a note on each that a plugin or a conftest has claimed."""
     typed = {arg.partition("=")[0] for arg in args}
-    for option in fields(Options):
-        if f"--{flag(option)}" in typed:
-            with suppress(argparse.ArgumentError):
-                parser.getgroup("evalkit").addoption(
-                    f"--{flag(option)}", help=argparse.SUPPRESS, **arguments(option)
+    notes = []
+    for option in (option for option in fields(Options) if f"--{flag(option)}" in typed):
+        name = flag(option)
+        try:
+            group = parser.getgroup("evalkit")
+            group.addoption(f"--{name}", help=argparse.SUPPRESS, **arguments(option))
+        except argparse.ArgumentError:
+            if f"--evalkit-{name}" not in typed:
+                notes.append(
+                    f"--{name} belongs to another plugin or a conftest here, so evalkit did not "
+                    f"apply it. Write --evalkit-{name}."
                 )
+    return notes
 
 
 def check_configuration_file(config: pytest.Config) -> None:

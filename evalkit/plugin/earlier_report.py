@@ -16,6 +16,8 @@ from evalkit.plugin.options import Options, flag
 from evalkit.runs.folder import RESULTS_FILE, check_ours, own_files, set_aside
 from evalkit.settings import find_upwards
 
+# Whether the run has written its own report, or ran no eval.
+SEEN_TO = pytest.StashKey[bool]()
 _NOT_A_RUN = {"-h", "--help", "--version", "--co", "--collect-only", "--fixtures", "--markers"}
 
 
@@ -27,10 +29,20 @@ def set_aside_early(config: pytest.Config, args: Sequence[str]) -> None:
     if not report or typed & _NOT_A_RUN:
         return
     has_own_option = bool(typed & {f"--{flag(option)}" for option in fields(Options)})
-    # A fault here is told later, once the option is known to be ours.
-    with suppress(EvalkitError):
-        if (report / RESULTS_FILE).is_file() and (has_own_option or _names_evals(config, words)):
-            make_way(report, baseline)
+    if not ((report / RESULTS_FILE).is_file() and (has_own_option or _names_evals(config, words))):
+        return
+
+    def unless_seen_to() -> None:
+        # A fault here is told later, once the option is known to be ours.
+        with suppress(EvalkitError):
+            if not config.stash.get(SEEN_TO, False):
+                make_way(report, baseline)
+
+    if has_own_option or config.getini("evalkit_model") or _paths(words) not in ([], [Path()]):
+        unless_seen_to()
+    else:
+        # A bare run may turn out to leave the evals out.
+        config.add_cleanup(unless_seen_to)
 
 
 def make_way(report: Path, baseline: Path | None) -> None:
@@ -47,15 +59,18 @@ def make_way(report: Path, baseline: Path | None) -> None:
 
 def _names_evals(config: pytest.Config, words: list[str]) -> bool:
     """A run of unit tests leaves the ini file's report alone."""
-    named = [Path(word.partition("::")[0]) for word in words if not word.startswith("-")]
-    paths = [path for path in named if path.exists()]
-    paths = paths or [config.rootpath / path for path in config.getini("testpaths")] or [Path()]
+    by_default = [config.rootpath / path for path in config.getini("testpaths")] or [Path()]
     return any(
         "evals" in path.parts
         or (path / "evals").is_dir()
         or find_upwards(path.absolute(), "thresholds.toml")
-        for path in paths
+        for path in _paths(words) or by_default
     )
+
+
+def _paths(words: list[str]) -> list[Path]:
+    named = [Path(word.partition("::")[0]) for word in words if not word.startswith("-")]
+    return [path for path in named if path.exists()]
 
 
 def _path(config: pytest.Config, words: list[str], name: str) -> Path | None:

@@ -20,6 +20,8 @@ class Findings:
     # The tests that asked for `gate`, and those of them that were skipped.
     gating_tests: list[str] = field(default_factory=list)
     skipped_tests: list[str] = field(default_factory=list)
+    # The evals that a bare `pytest` left out, for want of a model.
+    left_out: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

@@ -18,7 +18,8 @@ from evalkit.backends.served.address import is_url
 from evalkit.errors import EvalkitError
 from evalkit.plugin.options import Options
 from evalkit.plugin.recorder import RECORDER
-from evalkit.plugin.session import SESSION, Session, uses_fixture
+from evalkit.plugin.selection import uses_fixture
+from evalkit.plugin.session import SESSION, Session
 
 if TYPE_CHECKING:
     from evalkit.backends.model import Model

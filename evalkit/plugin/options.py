@@ -56,19 +56,20 @@ class Options:
     reward_version: str | None = _option(None, "stands in for a reward function's fingerprint")
     preferences: str = _option("starter_pairs", "preference data for the reward evals", True)
     max_new_tokens: int = _option(512, "the longest generated answer", least=1)
-    references: str = _option("starter_answers", "prompts and answers for the win rate", True)
+    references: str = _option("starter_answers", "answers or a model, for the win rate", True)
+    duel_prompts: str = _option("starter_answers", "what to ask, if that is a model", True)
 
     @classmethod
     def of(cls, config: pytest.Config) -> Self:
         values = {option.name: _value(config, option) for option in fields(cls)}
         options = cls(**{name: value for name, value in values.items() if value is not None})
-        return options._with_served_settings()
+        return options.with_served_settings()
 
     def __repr__(self) -> str:
         """A traceback shows it."""
         return without_password(f"Options({vars(self)})")
 
-    def _with_served_settings(self) -> Self:
+    def with_served_settings(self) -> Self:
         """They go into the URL, and so to no other model, such as the baseline."""
         if not (self.served_name or self.served_revision):
             return self

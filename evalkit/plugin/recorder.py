@@ -16,7 +16,8 @@ from evalkit.errors import EvalkitError
 from evalkit.plugin import assertions
 from evalkit.plugin.findings import Findings
 from evalkit.plugin.options import given
-from evalkit.plugin.session import Session, uses_fixture
+from evalkit.plugin.selection import uses_fixture
+from evalkit.plugin.session import Session
 from evalkit.settings import Settings
 
 if TYPE_CHECKING:
@@ -86,7 +87,8 @@ class Recorder:
             # The message says it all, and a traceback would print the items' text.
             report.longrepr = str(error)
         if self._asserted:
-            self._verdicts += assertions.verdicts(self._asserted, error)
+            for score, verdict in assertions.verdicts(self._asserted, error):
+                self.on_verdict(score, verdict)
         if report.skipped and uses_fixture(item, "gate") and self._session.is_eval_run:
             self._session.outbox.skipped_tests.append(item.nodeid)
         if call.when == "call":
@@ -149,6 +151,7 @@ class Recorder:
             trust_remote_code=options.trust_remote_code,
             early_stop=options.early_stop,
             wants_letters=not options.prompts or "type0_letter" in options.prompts,
+            duel_prompts=options.duel_prompts,
             eval_folder=node.path.parent,
             uncaptured=self._uncaptured,
         )

@@ -16,6 +16,14 @@ from evalkit.plugin.baseline_pass import baseline_options, is_checkpoint, score_
 from evalkit.plugin.earlier_report import make_way
 from evalkit.plugin.findings import Findings
 from evalkit.plugin.options import RECORD_BASELINE, Options, was_typed
+from evalkit.plugin.selection import (
+    check_benchmarks,
+    check_prompts,
+    deselect,
+    deselect_marked,
+    evals_among_unit_tests,
+    uses_fixture,
+)
 from evalkit.settings import find_upwards
 from evalkit.text import without_password
 
@@ -41,6 +49,12 @@ class Session:
             config.option.maxfail = 0
             with usage_errors():
                 self.options = baseline_options(options, folder)
+        elif (
+            options.measure
+            and _is_yet_to_come(options.baseline)
+            and not was_typed(config, "baseline")
+        ):
+            self.options = replace(options, baseline=None)
         self.baseline_file: str | None = getattr(config, "workerinput", {}).get("evalkit_baseline")
         # Passed on with the next test report, like all that a worker learns.
         self.outbox = Findings()
@@ -148,6 +162,7 @@ class Session:
         with usage_errors():
             from evalkit.writing import check_writable
 
+            check_prompts(options.prompts)
             if options.report:
                 if was_typed(self.config):
                     self.make_way()
@@ -165,19 +180,18 @@ class Session:
     # First, so that it counts the tests that -k is about to deselect.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        if not self.options.reward_model and self._deselect(items, "needs_reward_model"):
+        if not self.is_eval_run and (left_out := evals_among_unit_tests(self.config, items)):
+            self.outbox.left_out += [item.nodeid for item in left_out]
+            deselect(self.config, items, left_out)
+        if not self.options.reward_model and deselect_marked(
+            self.config, items, "needs_reward_model"
+        ):
             self.outbox.hints.append(_HOW_TO_RUN_REWARD_EVALS)
         if not self.options.reference_model:
-            self._deselect(items, "needs_reference_model")
+            deselect_marked(self.config, items, "needs_reference_model")
         if self.options.benchmarks:
-            self._deselect(items, "starter_only")
+            deselect_marked(self.config, items, "starter_only")
         self._gating_tests = sum(uses_fixture(item, "gate") for item in items)
-
-    def _deselect(self, items: list[pytest.Item], marker: str) -> bool:
-        if marked := [item for item in items if item.get_closest_marker(marker)]:
-            items[:] = [item for item in items if item not in marked]
-            self.config.hook.pytest_deselected(items=marked)
-        return bool(marked)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # A usage error would crash an xdist worker. There, the fixtures raise the same errors.
@@ -186,6 +200,7 @@ class Session:
         with usage_errors():
             if any(uses_fixture(item, name) for item in session.items for name in _EVAL_FIXTURES):
                 self.make_way()
+                check_benchmarks(session.items)
             for item in session.items:
                 for fixture in ("model", "reward_model"):
                     if uses_fixture(item, fixture):
@@ -194,14 +209,14 @@ class Session:
                     self.thresholds(self.thresholds_file(item.path))
 
 
+def _is_yet_to_come(baseline: str | None) -> bool:
+    """The run that makes the first baseline has an ini file that names it already."""
+    return bool(baseline and baseline.endswith(".json") and not Path(baseline).exists())
+
+
 @contextmanager
 def usage_errors() -> Iterator[None]:
     try:
         yield
     except EvalkitError as error:
         raise pytest.UsageError(str(error)) from error
-
-
-def uses_fixture(test: pytest.Item | pytest.Metafunc, name: str) -> bool:
-    """Whether a test gets evalkit's fixture, not a parameter or another fixture of that name."""
-    return f"_evalkit_{name}" in getattr(test, "fixturenames", ())

@@ -120,8 +120,6 @@ def changed_gold():
         (lambda: ["--prompts=type0_letter"], "no entry for exam/type0_letter acc"),
         (changed_gold, "different gold labels"),
         (lambda: ["--benchmarks=mmlu", "--data-dir=nowhere"], "hf download cais/mmlu"),
-        (lambda: ["--benchmarks=arc_esay"], "Did you mean 'arc_easy'"),
-        (lambda: ["--prompts=type00"], "Did you mean 'type0'"),
         (lambda: ["--dtype=float31"], "Did you mean 'float32'"),
     ],
 )

@@ -1,5 +1,6 @@
 """Evals that evalkit has never heard of, through every gate, report and command."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -122,6 +123,7 @@ def test_a_new_kind_of_eval_shows_rightly_everywhere(own, capsys):
         ]
     )
     markdown, page = (Path(f"runs/2/report.{suffix}").read_text() for suffix in ("md", "html"))
+    page = re.sub(r' data-column=".*?"', "", page)
     assert f"| typing slips | 0.15 | {unit} | 5 | 0.05 | +0.1 [" in markdown
     assert f"<td>typing slips</td><td>0.15</td><td>{unit}</td>" in page
     assert "<td>a</td><td>19</td><td>0.15</td>" in page

@@ -34,7 +34,7 @@ def test_a_failed_assert_is_explained_and_collected(project, ruined, body):
         [
             "E * is false for exam/cloze acc",
             "E *(95% interval * to *, n = 300)",
-            "E *Missed *Secret*(picked ?, gold ?)",
+            "E *Missed *Secret*(picked ???, gold ???)",
         ]
     )
     assert (result.ret, run.status) == (1, "failed")
@@ -84,7 +84,7 @@ def test_the_default_run_has_a_table_a_spread_and_hints(project, checkpoint, mon
                 for prompt in ("type0", "type2", "type5", "type0_letter", "cloze")
             ),
             r"Overall acc is .* over 5 prompts, with a spread of",
-            r".*no better than chance",
+            r".*not shown to be better than chance",
             r"The reward-model evals were deselected. Add --reward-model",
             r".*add --benchmarks all",
         ]
