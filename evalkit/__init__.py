@@ -38,8 +38,10 @@ if TYPE_CHECKING:
     from evalkit.results.score import Score as Score
     from evalkit.runs.files import load_results as load_results
     from evalkit.tasks.task import Task as Task
+    from evalkit.train.callback import EvalCallback as EvalCallback
 
 _HOMES = {
+    "EvalCallback": "train.callback",
     "Generate": "backends.protocol",
     "Item": "data.items",
     "Loglikelihood": "backends.protocol",

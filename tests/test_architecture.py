@@ -63,7 +63,7 @@ def test_data_flows_one_way():
         ("torch", ("backends.transformers", "train")),
         ("openai", ("backends.served.client",)),
         ("ray", ("backends.replicas",)),
-        ("evalkit.api.context", ("api", "plugin.recorder", "plugin.fixtures")),
+        ("evalkit.api.context", ("api", "plugin.recorder", "plugin.fixtures", "train.examiner")),
     ],
 )
 def test_who_may_import(name, homes):
