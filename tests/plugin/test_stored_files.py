@@ -80,3 +80,15 @@ def test_a_version_1_score_is_not_compared_if_its_template_was_misread(header, i
     refused = pytest.raises(evalkit.EvalkitError, match="chat template or window")
     with nullcontext() if is_comparable else refused:
         assert evalkit.compare(now.acc, then.acc).passed
+
+
+def test_the_files_of_0_2_0_open_gate_and_are_replaced(pytester):
+    shutil.copytree(STORED / "v2/project", ".", dirs_exist_ok=True)
+    run = evalkit.load_results("results.json")
+    assert run.versions["pytest-evalkit"] == "0.2.0"
+    values = sorted(verdict.estimate.value for verdict in run.verdicts)
+    assert values == pytest.approx([4 / 12, 9 / 12, 66 / 24])
+    assert pytester.runpytest("evals.py", "--baseline=baseline.json", "--report=out").ret == 0
+    changes = [verdict.comparison for verdict in evalkit.load_results("out").verdicts]
+    assert [(change.n, change.lost, change.gained) for change in changes] == [(12, 0, 0)] * 3
+    assert main(["promote", "out", "--to=baseline.json"]) == 0
