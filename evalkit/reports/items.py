@@ -4,8 +4,7 @@ It goes by columns, and questions are stored once however many prompts asked the
 """
 
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from evalkit.runs.encoding import Json, columns_json
 from evalkit.runs.run import BEFORE, BEST, Run
 
 # These are shown in places of their own.
-_PLACED = (*LABELS, "choices", "loglikelihoods", "remark", "truncated", "hit_limit", "chance")
+_PLACED = (*LABELS, "remark", "truncated", "hit_limit", "chance")
 
 
 def items_json(run: Run) -> str:
@@ -26,7 +25,8 @@ def items_json(run: Run) -> str:
     questions: list[Json] = []
     results = []
     for result in in_prompt_order(run.results):
-        asked = columns_json(result.scored.filter(["id", "category", "question", "choices"]))
+        choices = [] if result.setup.kind.has_own_name else ["choices"]
+        asked = columns_json(result.scored.filter(["id", "category", "question", *choices]))
         if asked not in questions:
             questions.append(asked)
         results.append(_outcomes(run, result) | {"questions": questions.index(asked)})
@@ -51,14 +51,18 @@ def _outcomes(run: Run, result: Result) -> Json:
     values = metric.sample(rows).by_item
     best = metric.high if metric.higher_is_better else metric.low
     moves = changes(result, metric)
-    cuts = rows.filter(["cut", "hit_limit", "truncated"]).astype(float)
+    cuts = rows.filter(["hit_limit", "truncated"]).astype(float)
+    # A user's own grader can mean anything by a column's name.
+    is_built_in = not result.setup.kind.has_own_name
+    if is_built_in and "cut" in rows:
+        cuts["cut"] = rows.cut
     flags = {
         "lost": [] if moves is None else moves < 0,
         "gained": [] if moves is None else moves > 0,
         "wrong": values != best if metric.is_fraction else [],
         "cut": cuts.sum(axis=1) > 0,
     }
-    has_options = "loglikelihoods" in rows
+    has_options = is_built_in and "loglikelihoods" in rows
     return {
         "title": result.title,
         "failed": run.has_failed(result),
@@ -71,7 +75,7 @@ def _outcomes(run: Run, result: Result) -> Json:
     }
 
 
-def _both(rows: pd.DataFrame, make: Any, column: str) -> list[object]:
+def _both(rows: pd.DataFrame, make: Callable[[str], object], column: str) -> list[object]:
     """Now, and in the baseline if that has it."""
     return [make(prefix) for prefix in ("", BEFORE) if prefix + column in rows]
 

@@ -88,3 +88,10 @@ def test_a_baseline_is_made_refreshed_and_never_shrunk_unseen(pytester):
     assert evalkit.load_results("out").narrowed
     eval_file("two", [0] * 6, 22)
     pytester.runpytest("--measure").stdout.fnmatch_lines(["Skipped under --measure*two*version."])
+
+
+def test_a_driver_with_no_gpu_keeps_the_reward_model(project, checkpoint, tmp_path):
+    judge = tiny.save(tmp_path / "judge", tiny.classifier())
+    project.makepyfile(test_it="def test_it(reward_model): assert reward_model.score(['a'], ['b'])")
+    options = f"--model={checkpoint}", f"--reward-model={judge}", "--replicas=2", "--device=cuda"
+    project.runpytest("test_it.py", *options).assert_outcomes(passed=1)

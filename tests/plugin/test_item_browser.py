@@ -124,3 +124,17 @@ def test_every_format_leads_with_the_reason_and_hides_private_text(runs):
 def test_an_error_is_a_reason_too(project, evals):
     evals("--report=out", "--benchmarks=missing.csv")
     assert "There is no file missing.csv" in Path("out/report.md").read_text().split("\n")[2]
+
+
+def test_a_task_of_ones_own_shows_its_columns_whatever_their_names(page, pytester, checkpoint):
+    pytester.makepyfile("""
+        import evalkit
+        class Own(evalkit.Task):
+            def items(self): return ["Why?"]
+            def requests(self, item): return [evalkit.Generate(item, 2)]
+            def grade(self, item, answers):
+                return {"acc": 0, "cut": "deep", "loglikelihoods": "none", "choices": 7}
+        def test_own(model): evalkit.run_task(model, Own())
+    """)
+    assert pytester.runpytest(f"--model={checkpoint}", "--report=new").ret == 0
+    assert opened(page).locator(".panels .text").all_inner_texts()[-3:] == ["deep", "none", "7"]
