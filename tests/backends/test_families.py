@@ -354,3 +354,12 @@ def test_saved_checkpoints_score_the_same_on_any_kernels(name, kernels, tmp_path
     built, _ = loaded(name)
     model = evalkit.load_model(tiny.save(tmp_path, built))
     assert_equals_one_by_one(built, model, [("abababab", "cab"), ("ababab", "cc")])
+
+
+@pytest.mark.parametrize("name", ["olmoe", "qwen3_next", "gpt_oss"])
+def test_experts_score_the_same_on_any_kernels(name, kernels):
+    built, model = loaded(name)
+    # One token leaves some experts with no rows, and forty give some of them many.
+    for pair in [("a", "b"), ("abc" * 13, "cab")]:
+        assert_equals_one_by_one(built, model, [pair])
+    assert torch.nn.functional.grouped_mm.__module__ == "torch.nn.functional"

@@ -43,6 +43,19 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return functional.linear(inputs, weight, bias)
 
 
+def _by_expert(
+    original: Callable[..., Tensor], inputs: Tensor, weights: Tensor, **options: Any
+) -> Tensor:
+    """torch's `grouped_mm`, with which transformers gives each expert its own run of rows."""
+    is_plain = type(weights) is Tensor and weights.ndim == 3 and set(options) == {"offs"}
+    # oneDNN would copy weights that lie the other way round, as gpt-oss's do.
+    if not (is_plain and uses_onednn(weights, rows=1) and weights.mT.is_contiguous()):
+        return original(inputs, weights, **options)
+    runs = inputs.tensor_split(options["offs"][:-1].tolist())
+    experts = zip(runs, weights.mT, strict=True)
+    return torch.cat([linear(rows, weight) for rows, weight in experts if len(rows)])
+
+
 def onednn_product() -> Any:
     """The product that can fuse an activation or a second operand. torch keeps it private."""
     return torch.ops.mkldnn._linear_pointwise
@@ -99,6 +112,9 @@ def tuned(model: nn.Module, head: list[nn.Module], budget: Budget) -> Iterator[N
     with ExitStack() as patches, torch.no_grad():
         if next(model.parameters()).is_cuda:
             patches.enter_context(sdpa_kernel(_GPU_ATTENTION))
+        elif grouped := getattr(functional, "grouped_mm", None):
+            own = partial(_by_expert, grouped)
+            patches.enter_context(patch.object(functional, "grouped_mm", own))
         for module in modes:
             # Quantised layers are subclasses or have a scheme, and a forward pass of their own.
             if type(module) is not nn.Linear or hasattr(module, "quantization_scheme"):
