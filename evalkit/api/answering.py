@@ -5,13 +5,14 @@ from dataclasses import replace
 from numbers import Integral
 from typing import cast
 
-from evalkit.api.collecting import collected, few_full_collections
+from evalkit.api.collecting import collected
 from evalkit.api.context import current
 from evalkit.backends.opening import ModelSource, open_model
 from evalkit.backends.protocol import Generate
 from evalkit.data.problems import Problems, ProblemSource, read_problems
 from evalkit.data.responses import ResponseSource, read_responses
 from evalkit.errors import EvalkitError
+from evalkit.garbage import few_full_collections
 from evalkit.graders.base import Grader
 from evalkit.graders.json_values import SchemaSource
 from evalkit.graders.loading import GraderSource, Grading, default_grader, open_grader

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import SupportsFloat, TypeAlias, cast
 
 from evalkit.api.answering import evaluate_answers
-from evalkit.api.collecting import collected, few_full_collections
+from evalkit.api.collecting import collected
 from evalkit.api.context import current
 from evalkit.api.lm_eval import evaluate_lm_eval
 from evalkit.backends.opening import ModelSource, open_model
@@ -15,6 +15,7 @@ from evalkit.data.preferences import PreferenceSource, read_preferences
 from evalkit.data.problem import REASONING, Problem
 from evalkit.data.problems import is_generated
 from evalkit.errors import EvalkitError
+from evalkit.garbage import few_full_collections
 from evalkit.prompts import PROMPTS, Renderer, open_prompt
 from evalkit.results.metric import VALUE, Bounds, Metric
 from evalkit.results.result import Result

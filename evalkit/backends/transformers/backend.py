@@ -28,6 +28,7 @@ from evalkit.backends.protocol import (
 from evalkit.backends.transformers.quantisation import precision_name
 from evalkit.backends.transformers.spec import HeadKind, Spec
 from evalkit.digest import digest
+from evalkit.garbage import few_full_collections
 from evalkit.identity.models import ModelInfo
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class CheckpointBackend(_EngineBackend):
         self.head = spec.head
 
     @cached_property
+    @few_full_collections()
     def engine(self) -> Engine:  # type: ignore[override]
         from evalkit.backends.transformers.loading import load_engine
 
