@@ -115,6 +115,54 @@ def test_models_in_torchs_own_wrappers():
     assert "quantisation" in model.info.dtype
 
 
+class Rounded(torch.Tensor):
+    """As torchao's weights are: float32 to look at, integers within, and good for few products."""
+
+    __module__ = "torchao.quantization"
+
+    def __new__(cls, integers):
+        own = cls._make_wrapper_subclass(cls, integers.shape, dtype=torch.float32)
+        own.integers = integers
+        return own
+
+    def __tensor_flatten__(self):
+        return ["integers"], None
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is torch.nn.functional.linear:
+            return function(args[0], args[1].integers / 64, *args[2:])
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        assert function is torch.ops.aten.detach.default
+        return cls(args[0].integers)
+
+
+def test_weights_that_multiply_in_their_own_way():
+    built = tiny.model()
+    layer = built.model.layers[0].mlp.up_proj
+    layer.weight = torch.nn.Parameter(Rounded((layer.weight * 64).char()), requires_grad=False)
+    assert_scores_as(built, built, tokenizer=tiny.shared_tokenizer())
+    model = evalkit.load_model(built, tokenizer=tiny.shared_tokenizer())
+    before = model.info
+    layer.weight.integers[0, 0] += 1
+    assert before.dtype == "torchao with float32" and model.info.digest != before.digest
+
+
+def test_naming_a_quantised_model_does_not_change_it():
+    built = tiny.model()
+    built.is_quantized = True
+    # As bitsandbytes does on some processors.
+    built.register_state_dict_pre_hook(lambda *_: built.lm_head.weight.data.mul_(1.1))
+    model = evalkit.load_model(built, tokenizer=tiny.shared_tokenizer())
+    assert model.info.digest == model.info.digest
+    expected = [tiny.text_log_likelihood(tiny.model(), *PAIR)]
+    assert model.loglikelihood([PAIR]) == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_template_that_takes_only_parts_from_a_processors_file(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint, tmp_path / "copy")
     (folder / "chat_template.jinja").unlink()

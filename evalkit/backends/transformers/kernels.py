@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 from unittest.mock import patch
 
 import torch
@@ -116,8 +116,7 @@ def tuned(model: nn.Module, head: list[nn.Module], budget: Budget) -> Iterator[N
             own = partial(_by_expert, grouped)
             patches.enter_context(patch.object(functional, "grouped_mm", own))
         for module in modes:
-            # Quantised layers are subclasses or have a scheme, and a forward pass of their own.
-            if type(module) is not nn.Linear or hasattr(module, "quantization_scheme"):
+            if not _is_plain_linear(module):
                 continue
             if module in head and module.weight.dtype != torch.float32:
                 patches.enter_context(_forward(module, _Float32Head(module, budget)))
@@ -130,6 +129,13 @@ def tuned(model: nn.Module, head: list[nn.Module], budget: Budget) -> Iterator[N
         finally:
             for module, training in modes.items():
                 module.training = training
+
+
+def _is_plain_linear(module: nn.Module) -> TypeGuard[nn.Linear]:
+    """A quantised layer multiplies in its own way: by its class, its scheme or its weight's."""
+    if type(module) is not nn.Linear or hasattr(module, "quantization_scheme"):
+        return False
+    return type(module.weight) in (nn.Parameter, Tensor)
 
 
 @contextmanager

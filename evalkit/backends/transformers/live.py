@@ -1,6 +1,8 @@
 """The identity of a model that has no files, and can change between two calls."""
 
 import json
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -37,27 +39,25 @@ class LiveIdentity:
         )
 
     def _weights(self) -> str:
-        hasher = xxhash.xxh3_128()
-        for name, entry in self._model.state_dict().items():
+        model, hasher = self._model, xxhash.xxh3_128()
+        # bitsandbytes repacks its weights for `state_dict`, which changes the model's answers.
+        entries = (
+            chain(model.named_parameters(), model.named_buffers())
+            if getattr(model, "is_quantized", False)
+            else model.state_dict().items()
+        )
+        for name, entry in entries:
             hasher.update(name.encode())
-            # torch's own quantised layers keep a dtype, and their weight and bias as a pair.
-            for part in entry if isinstance(entry, tuple) else [entry]:
-                if not isinstance(part, torch.Tensor):
-                    hasher.update(repr(part).encode())
-                    continue
-                tensor = part.dequantize() if part.is_quantized else part
-                hasher.update(
-                    tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
-                )
+            for part in _bytes_of(entry):
+                hasher.update(part)
         return hasher.hexdigest()
 
     def _quantisation(self, config: dict[str, Any]) -> dict[str, Any] | None:
-        by_torch = any(".quantized." in type(own).__module__ for own in self._model.modules())
-        return (
-            {"quant_method": "torch's quantisation"}
-            if by_torch
-            else config.get("quantization_config")
-        )
+        if any(".quantized." in type(own).__module__ for own in self._model.modules()):
+            return {"quant_method": "torch's quantisation"}
+        if any(type(own).__module__.startswith("torchao.") for own in self._model.parameters()):
+            return {"quant_method": "torchao"}
+        return config.get("quantization_config")
 
     def _adapters(self) -> list[dict[str, str]]:
         """For each of PEFT's layers, the adapters that act in it and their scales.
@@ -76,3 +76,19 @@ class LiveIdentity:
         if not states and hasattr(model, "has_active_enabled_adapter"):
             states = [{model.active_adapter: ""} if model.has_active_enabled_adapter else {}]
         return states
+
+
+def _bytes_of(entry: Any) -> Iterator[bytes | memoryview]:
+    # torch's own quantised layers keep a dtype, and their weight and bias as a pair. torchao's
+    # weights wrap their integers and scales.
+    if isinstance(entry, tuple):
+        for part in entry:
+            yield from _bytes_of(part)
+    elif hasattr(entry, "__tensor_flatten__"):
+        for name in entry.__tensor_flatten__()[0]:
+            yield from _bytes_of(getattr(entry, name))
+    elif isinstance(entry, torch.Tensor):
+        tensor = entry.dequantize() if entry.is_quantized else entry
+        yield tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+    else:
+        yield repr(entry).encode()
