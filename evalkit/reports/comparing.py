@@ -32,6 +32,9 @@ class _Line:
 
 
 def side_by_side(runs: Mapping[str, Run]) -> Summary:
+    for name, run in runs.items():
+        if not run.results:
+            raise EvalkitError(" ".join([f"{name} has no scores to compare.", *run.reasons[:1]]))
     (base_name, base), *others = runs.items()
     lines = {score.title: _Line(score, score) for score in _scores(base)}
     notes: list[str] = []
@@ -41,8 +44,16 @@ def side_by_side(runs: Mapping[str, Run]) -> Summary:
             title, change, remarks = _against(base, score, len(scores))
             lines.setdefault(title, _Line(score)).others[name] = score, change
             notes += [f"{name}: {remark}" for remark in remarks]
-    notes += [f"Only {base_name} has {title}." for title, own in lines.items() if not own.others]
     names = [name for name, _ in others]
+    for title, line in lines.items():
+        lacking = [name for name in names if name not in line.others]
+        if not line.others:
+            notes.append(f"Only {base_name} has {title}.")
+        elif lacking and line.first is not None:
+            notes.append(f"{title} is missing from {', '.join(lacking)}.")
+    compared = [
+        name for name in names if any(_change(own, name) is not None for own in lines.values())
+    ]
     changes = [own for line in lines.values() for _, own in line.others.values() if own is not None]
     worse = sum(not change.passed for change in changes)
     fallen = [name for name in names if any(_has_fallen(line, name) for line in lines.values())]
@@ -50,15 +61,19 @@ def side_by_side(runs: Mapping[str, Run]) -> Summary:
     return Summary(
         "failed" if worse else "passed" if changes else "ungated",
         f"{worse} of {len(changes)} comparable scores got worse from the baseline, {base_name}, "
-        f"to {', '.join(fallen or names)}",
+        f"to {', '.join(fallen or compared or names)}",
         [f"{name}: {run.model}" for name, run in runs.items() if run.model],
         tables=[table(list(lines.values()), base_name, names)],
         notes=list(dict.fromkeys(notes)),
     )
 
 
+def _change(line: _Line, name: str) -> Comparison | None:
+    return line.others[name][1] if name in line.others else None
+
+
 def _has_fallen(line: _Line, name: str) -> bool:
-    _, change = line.others.get(name, (None, None))
+    change = _change(line, name)
     return change is not None and not change.passed
 
 

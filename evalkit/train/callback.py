@@ -2,13 +2,13 @@
 
 import inspect
 import random
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 from unittest.mock import patch
 
 import numpy as np
@@ -26,14 +26,13 @@ from evalkit.runs.run import Run
 from evalkit.runs.tracking import CALLBACK_FOLDER
 from evalkit.settings import PathLike, Settings
 from evalkit.text import printable
-from evalkit.train.examiner import START, Eval, Examiner
+from evalkit.train.examiner import START, Eval, Examiner, as_logs
 
-# MLflow takes no other characters in a name.
-_UNLOGGABLE = re.compile(r"[^\w./-]+")
+T = TypeVar("T")
 
 
 class EvalCallback(TrainerCallback):
-    """Scores the live model before training, every `every` steps, and at the last step.
+    """Scores the live model before training, every `every` steps, and as training leaves it.
 
     A benchmark is whatever `evaluate` takes, or a function of the model that computes scores. With
     `stop`, training ends once `patience` evaluations in a row have failed a gate.
@@ -75,6 +74,7 @@ class EvalCallback(TrainerCallback):
         self._patience = patience if stop else None
         self._has_baseline = baseline is not None
         self._failures = 0
+        self._scored_step: int | None = None
         # The last evaluation, on the main process; and on all, the step at which it ended training.
         self.last: Run | None = None
         self.stopped_at: int | None = None
@@ -82,7 +82,7 @@ class EvalCallback(TrainerCallback):
 
     @property
     def passed(self) -> bool:
-        """Whether the last evaluation was made, checked something, and failed no gate."""
+        """Whether the weights that training left were scored, held to a gate, and failed none."""
         return self._status == "passed"
 
     def on_train_begin(
@@ -97,66 +97,64 @@ class EvalCallback(TrainerCallback):
         others = (own for own in self._handler.callbacks if isinstance(own, EvalCallback))
         if sum(own._folder(args) == self._folder(args) for own in others) > 1:
             raise EvalkitError("Two EvalCallbacks would write to one folder. Give one an output=.")
-        self._failures, self.stopped_at = 0, None
-        self._on_main_process(args, state, control, is_beginning=True)
+        self.last, self.stopped_at, self._status, self._scored_step = None, None, "", None
+        step = state.global_step
+
+        def begin() -> int:
+            evaluations = state.max_steps // self._every + 1
+            self._examiner.begin(self._folder(args), Path(args.output_dir or ""), evaluations)
+            return self._examiner.go_on_from(step, state.log_history)
+
+        self._failures = _on_main_process(state, begin)
+        if not step:
+            self._status = _on_main_process(state, partial(self._evaluate, 0))
+            self._log(args, state, control)
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
-        if state.global_step % self._every == 0 or state.global_step >= state.max_steps:
-            self._on_main_process(args, state, control, is_beginning=False)
+        step = state.global_step
+        if step % self._every and step < state.max_steps:
+            return
+        self._score(state, step)
+        self._log(args, state, control)
+        self._failures = self._failures + 1 if self._status == "failed" else 0
+        if self._patience and self._failures >= self._patience:
+            control.should_training_stop, self.stopped_at = True, step
+            if state.is_world_process_zero:
+                _say(f"stopping the training at step {step}")
+
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
+        """Another callback can end the training, and the trainer can go back to earlier weights.
+
+        Nothing is logged, since the reporters have closed their runs.
+        """
+        went_back = args.load_best_model_at_end and state.best_model_checkpoint
+        step = (state.best_global_step or 0) if went_back else state.global_step
+        if step != self._scored_step:
+            self._score(state, step)
 
     def _folder(self, args: TrainingArguments) -> Path:
         return Path(self._output or Path(args.output_dir or "", CALLBACK_FOLDER)).absolute()
 
-    def _on_main_process(
-        self,
-        args: TrainingArguments,
-        state: TrainerState,
-        control: TrainerControl,
-        is_beginning: bool,
-    ) -> None:
-        """The others wait for its verdict, or for its error, so that none is left hanging."""
-        status, fault = "", None
-        if state.is_world_process_zero:
+    def _score(self, state: TrainerState, step: int) -> None:
+        def status() -> str:
+            # A fault that shows only now must not cost the run its training.
             try:
-                status = self._evaluate(args, state, control, is_beginning)
+                return self._evaluate(step)
             except Exception as error:
-                status, fault = "failed", error
-        shared: list[Any] = [status, None if fault is None else first_line(fault)]
-        if distributed.is_available() and distributed.is_initialized():
-            distributed.broadcast_object_list(shared)
-        self._status, message = shared
-        if is_beginning:
-            if message is not None:
-                raise fault or EvalkitError(f"The evals failed on the main process: {message}.")
-            return
-        # A fault that shows only later must not cost the run its training.
-        if fault:
-            _say(f"step {state.global_step} could not be scored: {message}")
-            with suppress(EvalkitError):
-                self._examiner.note_fault(state.global_step, f"{message}.")
-        self._failures = self._failures + 1 if self._status == "failed" else 0
-        if self._patience and self._failures >= self._patience:
-            control.should_training_stop, self.stopped_at = True, state.global_step
-            if state.is_world_process_zero:
-                _say(f"stopping the training at step {state.global_step}")
+                _say(f"step {step} could not be scored: {first_line(error)}")
+                with suppress(EvalkitError):
+                    self._examiner.note_fault(step, f"{first_line(error)}.")
+                return "failed"
 
-    def _evaluate(
-        self,
-        args: TrainingArguments,
-        state: TrainerState,
-        control: TrainerControl,
-        is_beginning: bool,
-    ) -> str:
+        self._status, self._scored_step = _on_main_process(state, status), step
+
+    def _evaluate(self, step: int) -> str:
         """Gives the run's status."""
-        step, handler = state.global_step, self._handler
-        self.last = None
-        if is_beginning:
-            evaluations = state.max_steps // self._every + 1
-            self._examiner.begin(self._folder(args), Path(args.output_dir or ""), step, evaluations)
-            if step:
-                return ""
+        self.last, handler = None, self._handler
         processor = self._tokenizer or handler.processing_class
         with _undisturbed(handler.model):
             run = self._examiner.examine(
@@ -168,17 +166,36 @@ class EvalCallback(TrainerCallback):
                 "thresholds that apply to it."
             )
         self.last = run
-        logs = {
-            f"eval_{_UNLOGGABLE.sub('_', score.title.replace(' ', '/'))}": float(score)
-            for result in run.results
-            for score in result.shown_scores
-        }
-        state.log_history.append(logs | {"step": step})
-        # Not `trainer.log`, which would cancel the loss that is due to be logged at this step.
-        handler.call_event("on_log", args, state, copy(control), logs=logs)
         for verdict in (verdict for verdict in run.verdicts if verdict.blocks):
             _say(f"at step {step}, {verdict.explanation[0]}")
         return run.status
+
+    def _log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl) -> None:
+        def log() -> None:
+            if self.last:
+                logs = as_logs(self.last)
+                state.log_history.append(logs | {"step": state.global_step})
+                # Not `trainer.log`, which would cancel the loss that is due at this step.
+                self._handler.call_event("on_log", args, state, copy(control), logs=logs)
+
+        _on_main_process(state, log)
+
+
+def _on_main_process(state: TrainerState, work: Callable[[], T]) -> T:
+    """The others wait for its result, or for its error, so that none is left hanging."""
+    shared: list[Any] = [None, None]
+    fault = None
+    if state.is_world_process_zero:
+        try:
+            shared[0] = work()
+        except Exception as error:
+            shared[1], fault = first_line(error), error
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.broadcast_object_list(shared)
+    result, message = shared
+    if message is not None:
+        raise fault or EvalkitError(f"The evals failed on the main process: {message}.")
+    return result
 
 
 def _calling_handler() -> Any:

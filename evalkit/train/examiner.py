@@ -1,7 +1,10 @@
 """One training run's evaluations: each step's scores, their gates, and its report."""
 
-from collections.abc import Callable, Sequence
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeAlias
 
@@ -26,8 +29,11 @@ from evalkit.settings import PathLike, Settings
 from evalkit.writing import write_atomically
 
 Eval: TypeAlias = PathLike | Callable[[Model], object]
+Logs: TypeAlias = Mapping[str, float]
 # As a baseline: the model before its first step.
 START = "start"
+# MLflow takes no other characters in a name.
+_UNLOGGABLE = re.compile(r"[^\w./-]+")
 
 
 @dataclass
@@ -40,22 +46,33 @@ class Examiner:
     baseline_name: str
     _baseline: Run | None = field(default=None, init=False)
 
-    def begin(self, folder: Path, output_dir: Path, step: int, evaluations: int) -> None:
-        """`step` is above 0 where a run is resumed."""
+    def begin(self, folder: Path, output_dir: Path, evaluations: int) -> None:
         self._folder, self._output_dir, self._evaluations = folder, output_dir, evaluations
         self._baseline = self.given_baseline if isinstance(self.given_baseline, Run) else None
+
+    def go_on_from(self, step: int, history: Sequence[Logs]) -> int:
+        """`step` is above 0 where a run is resumed. Gives the failures in a row that lead to it."""
         if step and self.given_baseline == START:
-            try:
-                self._baseline = load_results(step_folder(folder, 0))
-            except EvalkitError as error:
-                raise EvalkitError(
-                    f"This run resumes at step {step}, and {folder} has no scores from its start. "
-                    "Give EvalCallback another baseline=, or None."
-                ) from error
+            self._baseline = self._own_start(step, history)
         # An earlier attempt's later steps are not on this run's curve.
-        for reported in steps_reported(folder):
+        for reported in steps_reported(self._folder):
             if reported > step or not step:
-                set_aside(step_folder(folder, reported))
+                set_aside(step_folder(self._folder, reported))
+        latest = filter(None, reversed(steps_reported(self._folder)))
+        statuses = (load_results(step_folder(self._folder, own)).status for own in latest)
+        return len(list(takewhile(lambda status: status == "failed", statuses)))
+
+    def _own_start(self, step: int, history: Sequence[Logs]) -> Run:
+        """The checkpoint's log tells its step 0 from that of a later attempt in the same folder."""
+        if 0 in steps_reported(self._folder):
+            start = load_results(step_folder(self._folder, 0))
+            if any(_records(logs, start) for logs in history if logs.get("step") == 0):
+                return start
+        raise EvalkitError(
+            f"This run resumes at step {step}, and {self._folder} has no scores from its start: "
+            "they were never made, or another attempt has replaced them. Give EvalCallback "
+            "another baseline=, or None."
+        )
 
     def note_fault(self, step: int, reason: str) -> None:
         """So that the step does not vanish from the curves."""
@@ -101,3 +118,18 @@ class Examiner:
                 if len(results) == count:
                     raise EvalkitError(f"{own!r} computed no score. See evalkit.record.")
         return results
+
+
+def as_logs(run: Run) -> dict[str, float]:
+    return {
+        f"eval_{_UNLOGGABLE.sub('_', score.title.replace(' ', '/'))}": float(score)
+        for result in run.results
+        for score in result.shown_scores
+    }
+
+
+def _records(logs: Logs, run: Run) -> bool:
+    return all(
+        math.isclose(logs.get(name, math.nan), value, rel_tol=1e-4)
+        for name, value in as_logs(run).items()
+    )

@@ -144,6 +144,44 @@ def test_a_resumed_run_is_still_held_to_its_start(tmp_path):
         trainer(tmp_path, elsewhere, **settings).train(str(tmp_path / "checkpoint-2"))
 
 
+def test_a_resumed_run_keeps_its_failures_and_takes_no_other_attempts_start(tmp_path):
+    settings = {"learning_rate": 0.5, "save_strategy": "steps", "save_steps": 2}
+    trainer(tmp_path, EvalCallback(reading, 2), **settings).train()
+    callback, saved = EvalCallback(reading, 2, stop=True, patience=2), f"{tmp_path}/checkpoint-2"
+    trainer(tmp_path, callback, **settings).train(saved)
+    assert callback.stopped_at == 4
+    damaged = transformers.AutoModelForCausalLM.from_pretrained(saved)
+    trainer(tmp_path, EvalCallback(reading), built=damaged, max_steps=1).train()
+    with pytest.raises(EvalkitError, match="another attempt"):
+        trainer(tmp_path, callback, **settings).train(saved)
+
+
+class Meddler(transformers.TrainerCallback):
+    """Spoils the model at step 3, and then either ends the training or mends the model."""
+
+    def __init__(self, stops):
+        self.stops = stops
+
+    def on_step_end(self, args, state, control, model, **_):
+        model.lm_head.weight.data *= {3: 8, 4: 1 / 8}.get(state.global_step, 1)
+        control.should_training_stop |= self.stops and state.global_step == 3
+
+
+@pytest.mark.parametrize("stops", [True, False], ids=["ended early", "best loaded"])
+def test_passed_is_of_the_weights_that_training_leaves(tmp_path, stops):
+    callback = EvalCallback(reading, 2)
+    own = trainer(tmp_path, Meddler(stops), callback, learning_rate=1e-7)
+    if not stops:
+        own.eval_dataset = own.train_dataset[:2]
+        best = {"metric_for_best_model": "loss", "greater_is_better": True}
+        every_step = {"eval_strategy": "steps", "save_strategy": "steps", "save_steps": 1}
+        vars(own.args).update(best | every_step, eval_steps=1, load_best_model_at_end=True)
+    own.train()
+    assert evalkit.load_results(tmp_path / "evalkit/step-2").status == "passed"
+    assert steps_in(tmp_path) == ([0, 2, 3] if stops else [0, 2, 3, 4, 6])
+    assert not callback.passed and callback.last.model.name.endswith("at step 3")
+
+
 def test_a_fault_stops_a_run_at_once_or_else_counts_as_a_failure(tmp_path, capsys):
     with pytest.raises(EvalkitError, match="no file"):
         trainer(tmp_path, EvalCallback("missing.csv")).train()
@@ -156,6 +194,8 @@ def test_a_fault_stops_a_run_at_once_or_else_counts_as_a_failure(tmp_path, capsy
         assert (callback.last, callback.passed) == (None, False)
     assert main(["track", str(tmp_path)]) == 0
     assert "Step 2 could not be scored" in capsys.readouterr().out
+    assert main(["compare", f"{tmp_path}/evalkit/step-0", str(tmp_path)]) == 1
+    assert "has no scores to compare" in capsys.readouterr().err
 
 
 def two_processes(folder):
