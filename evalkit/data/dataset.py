@@ -63,6 +63,8 @@ class Origin:
     options: Mapping[str, str] = field(default_factory=dict)
     # Each category, and each named group of them, before any were selected.
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Those of them that have files of their own.
+    parts: Mapping[Path, str] = field(default_factory=dict)
 
     def members(self, names: Sequence[str]) -> frozenset[str]:
         """The categories that these names stand for. No names stand for all."""

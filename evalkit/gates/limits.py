@@ -37,7 +37,7 @@ class DataKey:
             return 1 + len(origin.options) + 2 * bool(origin.categories)
         if not self._is_on(origin):
             return None
-        if not (categories := self._categories_in(origin)):
+        if not (categories := self.categories_in(origin)):
             return 1 + len(self.options)
         wanted, ran = origin.members(categories), origin.members(origin.categories)
         return 2 + len(self.options) + (ran == wanted) if ran <= wanted else None
@@ -47,15 +47,17 @@ class DataKey:
         origin = setup.origin
         if not origin or self.specificity(setup) or not self._is_on(origin):
             return frozenset()
-        return origin.members(self._categories_in(origin)) & origin.members(origin.categories)
+        return origin.members(self.categories_in(origin)) & origin.members(origin.categories)
 
-    def _categories_in(self, origin: Origin) -> tuple[str, ...]:
-        return self.categories or ((task_name(self.name),) if self._is_within(origin) else ())
+    def categories_in(self, origin: Origin) -> tuple[str, ...]:
+        return self.categories or self._names_within(origin)
 
-    def _is_within(self, origin: Origin) -> bool:
-        """As one of lm-eval's tasks is a category of its group."""
-        are_tasks = is_lm_eval(self.name) and is_lm_eval(origin.name)
-        return are_tasks and task_name(self.name) in origin.groups
+    def _names_within(self, origin: Origin) -> tuple[str, ...]:
+        """As one of lm-eval's tasks is a category of its group, by its name or by its file."""
+        if not (is_lm_eval(self.name) and is_lm_eval(origin.name)):
+            return ()
+        names = [task_name(self.name), *(origin.parts.get(file, "") for file in self.files)]
+        return tuple(name for name in names if name in origin.groups)
 
     def _is_on(self, origin: Origin) -> bool:
         # The Hub ignores case.
@@ -63,7 +65,7 @@ class DataKey:
         is_named = origin.name == self.name or (
             is_hub_id and origin.name.lower() == self.name.lower()
         )
-        is_its_data = origin.file in self.files or is_named or self._is_within(origin)
+        is_its_data = origin.file in self.files or is_named or bool(self._names_within(origin))
         return is_its_data and self.options.items() <= origin.options.items()
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from evalkit.data.dataset import Origin
 from evalkit.errors import EvalkitError, unknown
 from evalkit.gates.criteria import Criteria
 from evalkit.gates.limits import ANY, Limit
@@ -63,8 +64,7 @@ class Thresholds:
                 metric = setup.kind.metrics[0].name if limit.metric == ANY else limit.metric
                 parts.setdefault((metric, categories), []).append(((*rank, prompt), limit))
         for (metric, categories), ranked in parts.items():
-            data = ranked[0][1].data
-            label = "+".join(data.categories) or task_name(data.name)
+            label = "+".join(ranked[0][1].data.categories_in(setup.origin or Origin("")))
             yield Demand(metric, self._criteria(ranked), categories, label)
 
     def strays(self, results: Sequence[Outcomes]) -> list[str]:

@@ -37,6 +37,7 @@ _EVAL_FIXTURES = ("gate", "model", "reward_model")
 _HOW_TO_RUN_REWARD_EVALS = (
     "The reward-model evals were deselected. Add --reward-model X to run them."
 )
+_HOW_TO_RUN_DIVERGENCE = "The divergence eval was deselected. Add --reference-model X to run it."
 
 
 class Session:
@@ -188,7 +189,9 @@ class Session:
         ):
             self.outbox.hints.append(_HOW_TO_RUN_REWARD_EVALS)
         if not self.options.reference_model:
-            deselect_marked(self.config, items, "needs_reference_model")
+            had_any = deselect_marked(self.config, items, "needs_reference_model")
+            if had_any and self.options.texts != Options.texts:
+                self.outbox.hints.append(_HOW_TO_RUN_DIVERGENCE)
         if self.options.benchmarks:
             deselect_marked(self.config, items, "starter_only")
         self._gating_tests = sum(uses_fixture(item, "gate") for item in items)

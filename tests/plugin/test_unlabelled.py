@@ -14,6 +14,8 @@ def test_divergence_runs_only_with_a_reference(project, checkpoint, ruined):
         return project.runpytest("evals/test_divergence.py", f"--model={model}", *options)
 
     assert run(checkpoint).ret != 0
+    options = f"--model={checkpoint}", "--texts=wikitext", "--benchmarks=starter", "--limit=2"
+    project.runpytest("evals", *options).stdout.fnmatch_lines(["*Add --reference-model X*"])
     assert run(checkpoint, f"--reference-model={checkpoint}").ret == 0
     drifted = run(ruined, f"--reference-model={checkpoint}", "--report=out")
     assert drifted.ret == 1

@@ -177,6 +177,39 @@ def test_a_changed_helper_of_the_grader_does_not_compare(task, checkpoint):
         evalkit.compare(scored("edited", 0), before)
 
 
+@pytest.mark.parametrize("edited", ["filter", "metric"])
+def test_changed_code_that_is_registered_does_not_compare(task, checkpoint, monkeypatch, edited):
+    def scored(**letters):
+        letter, least = letters.get("filter", "a"), letters.get("metric", "a")
+
+        class Own(lm_eval.api.filter.Filter):
+            def apply(self, resps, docs):
+                return [letter for _ in resps]
+
+        def metric(references, predictions):
+            return float(predictions[0] >= least)
+
+        monkeypatch.setattr("lm_eval.filters.get_filter", lambda name: Own)
+        monkeypatch.setattr("lm_eval.api.task.get_metric", lambda *_: metric)
+        filters = [{"name": "none", "filter": [{"function": "own"}]}]
+        return evalkit.evaluate(checkpoint, task("writes", filter_list=filters), limit=4).acc
+
+    before = scored()
+    assert evalkit.compare(scored(), before).passed
+    with pytest.raises(EvalkitError, match="task definition"):
+        evalkit.compare(scored(**{edited: "b"}), before)
+
+
+def test_the_runs_sampling_settings_apply_or_are_refused(task, checkpoint):
+    def written(**settings):
+        with context.using(context.Context(Settings(**settings))):
+            return evalkit.evaluate(checkpoint, task("writes"), limit=6).items.replies.tolist()
+
+    assert written() == written(temperature=3, top_p=1e-6) != written(temperature=3)
+    with pytest.raises(EvalkitError, match="--samples"):
+        written(samples=2)
+
+
 def test_an_answer_in_a_chat_keeps_its_white_space(task, tmp_path):
     folder = tiny.save(tmp_path / "model", tiny.reciting(tiny.shared_tokenizer(), "\n ok\t</s>"))
     result = evalkit.evaluate(folder, task("writes"), chat=True, limit=2)
@@ -187,7 +220,7 @@ def test_an_answer_in_a_chat_keeps_its_white_space(task, tmp_path):
     ("key", "on"),
     [
         *[(key, "whole") for key in ("both", "./both.yaml")],
-        *[(key, "first") for key in ("first", "both.yaml:first")],
+        *[(key, "first") for key in ("first", "first.yaml", "both.yaml:first")],
     ],
 )
 def test_a_floor_applies_under_any_name_of_a_task_or_is_an_error(task, checkpoint, key, on):
@@ -265,3 +298,23 @@ def test_compare_reads_its_logs(task, checkpoint, tmp_path, capsys):
     cli.main(["compare", "logs-a", "logs-b"])
     row = next(line for line in capsys.readouterr().out.splitlines() if "picks" in line)
     assert all(f"{sum(own) / len(ROWS) * 100:.2f}" in row for own in right)
+
+
+def test_logs_of_other_settings_or_of_two_models_are_not_one_run(task, checkpoint, capsys):
+    def log(folder, name, model, **options):
+        tracker = EvaluationTracker(output_path=folder)
+        logged = harness(checkpoint, name, evaluation_tracker=tracker, **options)
+        samples = logged.pop("samples")
+        tracker.general_config_tracker.model_name = model
+        tracker.save_results_aggregated(logged, samples)
+        tracker.save_results_samples(name, samples[name])
+
+    task("writes"), task("picks")
+    log("long", "writes", "one", limit=3)
+    log("short", "writes", "one", limit=3, gen_kwargs={"max_gen_toks": 1})
+    capsys.readouterr()
+    cli.main(["compare", "long", "short"])
+    assert "not comparable" in capsys.readouterr().out
+    log("long", "picks", "another", limit=3)
+    assert cli.main(["compare", "long", "short"]) == 1
+    assert "of another and one" in capsys.readouterr().err

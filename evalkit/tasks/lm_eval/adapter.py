@@ -7,13 +7,14 @@ from lm_eval.api.model import LM
 from evalkit.backends.model import Model
 from evalkit.backends.protocol import as_samples
 from evalkit.conversation import Message
+from evalkit.settings import Settings
 from evalkit.tasks.lm_eval.requests import Translator, as_conversation, reply
 
 
 class Adapter(LM):  # type: ignore[misc]
     def __init__(self, model: Model, truncate: bool) -> None:
         super().__init__()
-        self._translator = Translator(model, truncate)
+        self._translator = Translator(model, Settings(truncate=truncate))
 
     def loglikelihood(self, requests: list[Any], disable_tqdm: bool = False) -> list[object]:
         translator = self._translator

@@ -35,6 +35,8 @@ class Built(NamedTuple):
     # The tasks of each group within it.
     groups: dict[str, list[str]]
     file: Path | None
+    # The user's tasks and groups within it, by their files.
+    parts: dict[Path, str]
 
 
 def has_task(name: str) -> bool:
@@ -44,11 +46,12 @@ def has_task(name: str) -> bool:
 def build_tasks(name: str, settings: Settings) -> Built:
     """Those of a task, a group, a tag or a YAML file."""
     index, path, file = dict(_index()), Path(name).expanduser(), None
+    beside: dict[str, Any] = {}
     with explained(f"lm_eval:{name}"):
         if path.suffix in (".yaml", ".yml"):
             if not path.is_file():
                 raise EvalkitError(f"There is no file {path} (looking from {Path.cwd()}).")
-            index |= _beside(path)
+            index |= (beside := _beside(path))
             entry, file = TaskIndex.entry_from_path(path), path.resolve()
             # lm-eval names a group from a file by its list of tasks.
             entry.name = load_yaml(path, resolve_func=False).get("group", entry.name)
@@ -69,7 +72,9 @@ def build_tasks(name: str, settings: Settings) -> Built:
         _check_is_safe(task.task_name, getattr(task, "UNSAFE_CODE", False))
         if getattr(task, "MULTIMODAL", False):
             raise EvalkitError(f"{task.task_name} needs images or sound, and evalkit reads text.")
-    return Built(tasks, by_size, groups, file)
+    within = beside.keys() & {*groups, *(task.task_name for task in tasks)}
+    parts = {beside[own].yaml_path: own for own in within if beside[own].yaml_path}
+    return Built(tasks, by_size, groups, file, parts)
 
 
 @contextmanager

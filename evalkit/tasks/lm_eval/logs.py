@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,17 @@ def read_logs(files: Sequence[Path]) -> list[Result]:
         task = _NAME.sub(r"\g<task>", file.name)
         if by_task.setdefault(task, file) != file:
             raise EvalkitError(f"{by_task[task]} and {file} are two runs of {task}. Name one.")
+    if len(models := sorted(set(filter(None, map(_model_of, files))))) > 1:
+        raise EvalkitError(f"These logs are of {' and '.join(models)}. Name one model's folder.")
     return [_Logged(task, file).start(Result, early_stop=False) for task, file in by_task.items()]
+
+
+def _model_of(log: Path) -> str:
+    """From the results file that lm-eval writes beside a log, if that was kept."""
+    results = log.with_name(_NAME.sub(r"results_\g<date>.json", log.name))
+    with suppress(OSError, ValueError, LookupError):
+        return str(json.loads(results.read_bytes())["model_name"])
+    return ""
 
 
 class _Logged(Measurement[Entry]):
@@ -76,7 +87,7 @@ class _Logged(Measurement[Entry]):
             sample = json.loads(line)
             id = f"{task}/{sample['doc_id']}"
             entries[id] = Entry("", [sample["doc_hash"], sample["target_hash"]], id=id)
-            self._prompts[id] = sample["prompt_hash"]
+            self._prompts[id] = digest(sample["prompt_hash"], sample.get("arguments"))
             for name in sample["metrics"]:
                 values[id][metric_name(name, sample.get("filter", "none"))] = sample[name]
         first = next(iter(values.values()), {})

@@ -41,9 +41,7 @@ _QUESTION_LENGTH = 400
 
 class LmEvalTasks(Measurement[Entry]):
     def __init__(self, model: Model, benchmark: str, settings: Settings) -> None:
-        self._translator = Translator(
-            model, settings.truncate, settings.max_new_tokens, settings.thinking
-        )
+        self._translator = Translator(model, settings)
         self._chat = model.uses_chat(bool(settings.chat))
         built = build_tasks(task_name(benchmark), settings)
         tasks, self._is_by_size = built.tasks, built.is_by_size
@@ -52,7 +50,8 @@ class LmEvalTasks(Measurement[Entry]):
         self._values: dict[str, list[object]] = defaultdict(list)
         self.reported: dict[str, float] = {}
         with explained(benchmark):
-            entries = self._entries(Origin(benchmark, built.file)).select([], built.groups)
+            origin = Origin(benchmark, built.file, parts=built.parts)
+            entries = self._entries(origin).select([], built.groups)
             entries = entries.sample(settings.limit)
             self._instances = self._built(entries, settings)
         self._requests = {id: self._translated(own) for id, own in self._instances.items()}

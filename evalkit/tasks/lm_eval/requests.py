@@ -9,6 +9,7 @@ from evalkit.backends.model import Model
 from evalkit.backends.protocol import Answer, Generate, Loglikelihood, Passage, Request
 from evalkit.conversation import Message, Prompt
 from evalkit.errors import EvalkitError
+from evalkit.settings import Settings
 
 # lm-eval's own defaults: for an answer, and for the window of a model that states none.
 _NEW_TOKENS, _WINDOW = 256, 2048
@@ -38,10 +39,8 @@ def prompt_of(context: str) -> Prompt:
 @dataclass(frozen=True)
 class Translator:
     model: Model
-    truncate: bool
-    # These override the task's own.
-    max_new_tokens: int | None = None
-    thinking: bool = False
+    # Those that are given override the task's own.
+    given: Settings
 
     @property
     def window(self) -> int:
@@ -52,10 +51,17 @@ class Translator:
             return Passage(arguments[0], self.window)
         context, second = arguments
         if kind == "loglikelihood":
-            return Loglikelihood(prompt_of(context), second, truncate=self.truncate)
+            return Loglikelihood(prompt_of(context), second, truncate=self.given.truncate)
         return self._generate(prompt_of(context), dict(second))
 
     def _generate(self, prompt: Prompt, settings: dict[str, Any]) -> Generate:
+        given = self.given
+        if given.samples > 1:
+            raise EvalkitError("lm-eval's tasks set their own `repeats`. Leave out --samples.")
+        if given.temperature is not None:
+            settings |= {"temperature": given.temperature, "do_sample": given.temperature > 0}
+        if given.top_p < 1:
+            settings["top_p"] = given.top_p
         lengths = [length for name in _LENGTHS if (length := settings.pop(name, None))]
         until = settings.pop("until", None) or []
         temperature, top_p = float(settings.pop("temperature", 0)), settings.pop("top_p", 1)
@@ -67,14 +73,14 @@ class Translator:
                 raise EvalkitError(f"This task generates with {name}={value}, which evalkit lacks.")
         return Generate(
             prompt,
-            self.max_new_tokens or int(next(iter(lengths), _NEW_TOKENS)),
+            given.max_new_tokens or int(next(iter(lengths), _NEW_TOKENS)),
             0.0 if is_greedy else temperature,
             top_p=top_p,
             stop=list(filter(None, [until] if isinstance(until, str) else until)),
             chat=not isinstance(prompt, str),
-            thinking=self.thinking,
-            verbatim=not (self.thinking or isinstance(prompt, str)),
-            truncate=self.truncate,
+            thinking=given.thinking,
+            verbatim=not (given.thinking or isinstance(prompt, str)),
+            truncate=given.truncate,
         )
 
 
