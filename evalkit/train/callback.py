@@ -3,17 +3,16 @@
 import inspect
 import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from unittest.mock import patch
 
 import numpy as np
 import torch
-from torch import distributed
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_callback import CallbackHandler
 
@@ -27,8 +26,7 @@ from evalkit.runs.tracking import CALLBACK_FOLDER
 from evalkit.settings import PathLike, Settings
 from evalkit.text import printable
 from evalkit.train.examiner import START, Eval, Examiner, as_logs
-
-T = TypeVar("T")
+from evalkit.train.processes import on_main_process
 
 
 class EvalCallback(TrainerCallback):
@@ -105,9 +103,9 @@ class EvalCallback(TrainerCallback):
             self._examiner.begin(self._folder(args), Path(args.output_dir or ""), evaluations)
             return self._examiner.go_on_from(step, state.log_history)
 
-        self._failures = _on_main_process(state, begin)
+        self._failures = on_main_process(state, begin)
         if not step:
-            self._status = _on_main_process(state, partial(self._evaluate, 0))
+            self._status = on_main_process(state, partial(self._evaluate, 0))
             self._log(args, state, control)
 
     def on_step_end(
@@ -150,7 +148,7 @@ class EvalCallback(TrainerCallback):
                     self._examiner.note_fault(step, f"{first_line(error)}.")
                 return "failed"
 
-        self._status, self._scored_step = _on_main_process(state, status), step
+        self._status, self._scored_step = on_main_process(state, status), step
 
     def _evaluate(self, step: int) -> str:
         """Gives the run's status."""
@@ -178,24 +176,7 @@ class EvalCallback(TrainerCallback):
                 # Not `trainer.log`, which would cancel the loss that is due at this step.
                 self._handler.call_event("on_log", args, state, copy(control), logs=logs)
 
-        _on_main_process(state, log)
-
-
-def _on_main_process(state: TrainerState, work: Callable[[], T]) -> T:
-    """The others wait for its result, or for its error, so that none is left hanging."""
-    shared: list[Any] = [None, None]
-    fault = None
-    if state.is_world_process_zero:
-        try:
-            shared[0] = work()
-        except Exception as error:
-            shared[1], fault = first_line(error), error
-    if distributed.is_available() and distributed.is_initialized():
-        distributed.broadcast_object_list(shared)
-    result, message = shared
-    if message is not None:
-        raise fault or EvalkitError(f"The evals failed on the main process: {message}.")
-    return result
+        on_main_process(state, log)
 
 
 def _calling_handler() -> Any:
