@@ -71,9 +71,10 @@ class Comparison:
             verb = "dropped" if self.delta < 0 else "rose"
         else:
             verb = "worsened by" if self.delta > 0 else "improved by"
+        change = f"{verb} {metric.distance(abs(self.delta))}" if self.delta else "did not move"
         low, high = metric.ends(self.low, self.high, signed=True, decimals=2)
         return (
-            f"{verb} {metric.distance(abs(self.delta))} (95% interval {low} to {high}), from "
+            f"{change} (95% interval {low} to {high}), from "
             f"{metric.amount(self.baseline)} to {metric.amount(self.baseline + self.delta)}, "
             f"p = {self.p_value:.2g}"
         )

@@ -23,6 +23,7 @@ def test_a_kl_that_rises_fails_in_its_own_unit():
     assert (change.status, change.lost, change.gained) == ("failed", 50, 0)
     assert (change.delta, change.low, change.high) == pytest.approx((3, 3, 3), abs=0.4)
     assert change.headline.startswith("worsened by 3 nats")
+    assert compare(cost(before), cost(before)).headline.startswith("did not move (")
     assert compare(cost(before), cost(before + 3)).passed
     assert not compare(before + 3, before, higher_is_better=False, bounds=None).passed
 
