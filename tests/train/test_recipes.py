@@ -3,6 +3,7 @@ import random
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -79,7 +80,10 @@ def test_the_loss_equals_one_from_the_full_logits(tmp_path, family):
 
 
 @pytest.mark.parametrize("count", [64, 71])
-def test_accumulation_gives_the_same_update_as_one_batch(start, tmp_path, count):
+def test_accumulation_gives_the_same_update_as_one_batch(start, tmp_path, count, monkeypatch):
+    # A GPU would round to bfloat16, and its optimiser to eight bits.
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: False)
+    monkeypatch.setattr("evalkit.train.fitting.find_spec", lambda name: None)
     data = questions(tmp_path / "q.json", range(count))
     # With this epsilon the update is proportional to the gradient, so a wrong scale would show.
     shared = [
@@ -144,7 +148,8 @@ def test_a_named_benchmark_trains_on_its_training_split_with_the_defaults(start,
     assert train("mcqa", start, "arc_easy", tmp_path / "run", "--data-dir", tmp_path) == 0
     said = capsys.readouterr().out
     assert "Dropped 2 of 8 questions" in said
-    assert ("Using plain AdamW" in said) == (not torch.cuda.is_available())
+    has_eight_bits = torch.cuda.is_available() and find_spec("bitsandbytes")
+    assert ("Using plain AdamW" in said) == (not has_eight_bits)
     used = json.loads((tmp_path / "run/evalkit-training.json").read_text())
     expected = {"learning_rate": 1e-5, "batch_size": 2, "gradient_accumulation": 32, "seed": 42}
     expected |= {
@@ -180,10 +185,13 @@ def test_faults_are_found_before_training(start, tmp_path, capsys):
 
 
 def test_evaluation_imports_no_training_code(checkpoint):
+    # numpy imports pytest wherever it can, so that one is made to fail.
     script = f"""
-import sys, evalkit
+import sys
+sys.modules["pytest"] = None
+import evalkit
 evalkit.evaluate({str(checkpoint)!r}, "starter", limit=2)
-assert not {{"evalkit.train", "transformers.trainer", "pytest", "ray"}} & set(sys.modules)
+assert not {{"evalkit.train", "transformers.trainer", "ray"}} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
