@@ -2,6 +2,7 @@
 
 import math
 import platform
+from dataclasses import replace
 from functools import cache, partial
 
 import pytest
@@ -328,8 +329,10 @@ PREFIX = "shared by several"
 PROMPTS = ["a", "abc", "zz", "xy", "w" * 40, *(PREFIX + end for end in ("", "!", "?", " more"))]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_generation_equals_transformers_own_one_by_one(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "pass_tokens"), [(name, 0) for name in FAMILIES] + [(name, 9) for name in COPYING]
+)
+def test_generation_equals_transformers_own_one_by_one(name, pass_tokens, monkeypatch):
     built, _ = loaded(name)
     tokenizer = tiny.tokenizer(chat=None)
     # Many stop tokens, so that answers end at different steps.
@@ -345,7 +348,7 @@ def test_generation_equals_transformers_own_one_by_one(name, monkeypatch):
         expected.append(tokenizer.decode(words, skip_special_tokens=True))
     model = evalkit.load_model(built, tokenizer=tokenizer)
     for budget, order in ((Budget(8, 512, answers=3), 1), (Budget(512, 512), -1)):
-        model.backend.uncached.engine.budget = budget
+        model.backend.uncached.engine.budget = replace(budget, pass_tokens=pass_tokens)
         assert model.generate(PROMPTS[::order], max_new_tokens=12, chat=False) == expected[::order]
 
 

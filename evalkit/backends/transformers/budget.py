@@ -19,6 +19,8 @@ class Budget:
     # How many answers are written at once, and the room for their keys and values.
     answers: int = 128
     cache_bytes: int = 2**31
+    # What a pass costs beyond its arithmetic, in tokens. A GPU mostly waits for a small one.
+    pass_tokens: int = 0
 
     @classmethod
     def of(cls, model: Any, vocabulary: int) -> Self:
@@ -30,7 +32,7 @@ class Budget:
         free = min(torch.cuda.mem_get_info(card)[0] for card in cards)
         # About 2 MB of activations for each token, and an eighth of the room for float32 logits.
         tokens, logit_rows = min(max(free >> 21, 512), 16384), max(free // 32 // vocabulary, 128)
-        return cls(tokens, logit_rows, answers=min(logit_rows, 512), cache_bytes=free // 2)
+        return cls(tokens, logit_rows, min(logit_rows, 512), free // 2, pass_tokens=2048)
 
     @property
     def can_shrink(self) -> bool:

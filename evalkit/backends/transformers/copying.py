@@ -22,8 +22,9 @@ from evalkit.backends.transformers.kernels import Scored, head_only_at, summed, 
 from evalkit.backends.transformers.plain import grouped, stacked
 from evalkit.backends.transformers.stems import find_stems
 
-# In tokens. A stem costs only a pass of its own here.
+# In tokens. A stem costs only passes here: its own, the contexts' and the answers'.
 _LEAST_SAVING = 64
+_PASSES_TO_SCORE = 3
 # Of a batch's tokens, how many can go to making its contexts equally long.
 _WASTE = 0.1
 _LAST = (slice(None), slice(-1, None))
@@ -48,12 +49,14 @@ class Past:
         for cache in (self.cache or {}).values():
             cache.reorder_cache(torch.tensor(rows))
 
+    def length_of(self, row: int) -> int:
+        return self.length
+
     def feed(self, rows: Sequence[Ids], read: tuple[Any, ...] = _LAST) -> Tensor:
         """Gives the logits at `read`, an index into the rows and their new tokens."""
+        inputs = {"input_ids": stacked(rows, self.model), **self._placement(len(rows[0]))}
         with head_only_at(self.model, lambda: read):
-            output = self.model(
-                input_ids=stacked(rows, self.model), use_cache=True, **self.cache or {}
-            )
+            output = self.model(**inputs, use_cache=True, **self.cache or {})
         self.length += len(rows[0])
         self.cache = {name: own for name, own in output.items() if isinstance(own, Cache)}
         return output.logits
@@ -65,13 +68,21 @@ class Past:
             past.feed([text[self.length : length] for text in texts])
         return past
 
+    def _placement(self, fed: int) -> dict[str, Tensor]:
+        """What the model must be told of where `fed` new tokens stand."""
+        return {}
+
 
 def by_stem(
-    model: Any, texts: Sequence[Ids], budget: Budget, shortest_stem: int = 0
+    model: Any, texts: Sequence[Ids], budget: Budget, passes: int, shortest_stem: int = 0
 ) -> Iterator[tuple[Past, list[int]]]:
-    """Each shared prefix, computed, and the numbers of the texts after it, shortest first."""
+    """Each shared prefix, computed, and the numbers of the texts after it, shortest first.
+
+    Texts with a stem of their own take `passes` more passes.
+    """
     order = sorted(range(len(texts)), key=lambda at: texts[at].tobytes())
-    stems = find_stems([texts[at] for at in order], len(texts), _LEAST_SAVING)
+    least_saving = _LEAST_SAVING + passes * budget.pass_tokens
+    stems = find_stems([texts[at] for at in order], len(texts), least_saving)
     for stem, members in groupby(
         zip(stems, order, strict=True),
         key=lambda pair: pair[0] if len(pair[0]) > shortest_stem else None,
@@ -88,7 +99,7 @@ def log_likelihoods(
     """Each context is read once, and each of its answers on a copy of the cache."""
     questions = grouped(request.context.tobytes() for request in requests)
     contexts = [requests[own[0]].context for own in questions]
-    for stem, waiting in by_stem(model, contexts, budget, shortest_stem):
+    for stem, waiting in by_stem(model, contexts, budget, _PASSES_TO_SCORE, shortest_stem):
         while waiting:
             batch = _next_batch(
                 [questions[at] for at in waiting[: budget.tokens]], requests, stem, budget
@@ -111,7 +122,7 @@ def _next_batch(
         waste += (length - shortest) * len(own)
         held += length * len(own)
         is_full = tokens > budget.tokens or held * bytes_per_token(stem.model) > budget.cache_bytes
-        if count and (is_full or waste > _WASTE * tokens):
+        if count and (is_full or waste > _WASTE * tokens + 2 * budget.pass_tokens):
             return questions[:count]
     return questions
 

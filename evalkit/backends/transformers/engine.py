@@ -4,7 +4,7 @@ Each job takes text requests and yields `{request index: answer}` as answers bec
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -37,6 +37,7 @@ from evalkit.backends.transformers.sampling import Sampler
 from evalkit.backends.transformers.sharing import (
     Compute,
     Way,
+    can_pad,
     has_one_long_rope,
     same_rope_up_to,
     way_to_share,
@@ -139,7 +140,11 @@ class Engine:
         end_text = chat.stop_text if chat and first.chat else ""
         transcriber = Transcriber(self.tokenizer, first, ends, end_text, self.seq2seq)
         sampler = Sampler(first.temperature, first.top_p)
-        writers = {"tree": write_in_pages, "copies": write_in_lockstep, "none": write_unpadded}
+        writers: dict[Way, Callable[..., Iterator[list[Draft]]]] = {
+            "tree": write_in_pages,
+            "copies": partial(write_in_lockstep, can_pad=self._pads),
+            "none": write_unpadded,
+        }
         by_way = defaultdict(list)
         for draft in drafts:
             by_way[self._way_for(draft.length + first.max_new_tokens)].append(draft)
@@ -147,6 +152,13 @@ class Engine:
             for way, own in by_way.items():
                 for finished in writers[way](self.model, own, sampler, transcriber, self.budget):
                     yield {draft.index: transcriber.answer(draft) for draft in finished}
+
+    @cached_property
+    def _pads(self) -> bool:
+        if self.way != "copies" or not self.budget.pass_tokens:
+            return False
+        with self._inference():
+            return can_pad(self.model, self.budget)
 
     def passage(self, requests: Sequence[Passage]) -> Answers[list[float]]:
         documents = (self._windows(index, request) for index, request in enumerate(requests))

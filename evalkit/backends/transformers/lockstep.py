@@ -1,7 +1,7 @@
-"""Generation on copies of the model's own cache, for prompts of different lengths with no padding.
+"""Generation on copies of the model's own cache, for prompts of different lengths.
 
-A batch reads as far as its shortest prompt. From there every row takes one token a step: the next
-of its prompt while that lasts, and then its own.
+A batch reads as far as its shortest prompt or, if it is padded, to the end of each. From there
+every row takes one token a step: the next of its prompt while that lasts, and then its own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.copying import Past, by_stem, bytes_per_token
+from evalkit.backends.transformers.padding import PaddedPast
 from evalkit.backends.transformers.plain import grouped
 from evalkit.backends.transformers.sampling import Sampler
 from evalkit.backends.transformers.transcripts import Draft, Transcriber
@@ -20,18 +21,29 @@ from evalkit.backends.transformers.transcripts import Draft, Transcriber
 _LIVE_SHARE = 0.9
 # A prompt joins a batch if it is longer than the shortest by no more than this, or than an answer.
 _LEAST_SPREAD = 32
+# Padded prompts are read in one pass, which can be so many times the usual size.
+_LARGEST_READING = 8
 
 
 def write_in_lockstep(
-    model: Any, drafts: Sequence[Draft], sampler: Sampler, transcriber: Transcriber, budget: Budget
+    model: Any,
+    drafts: Sequence[Draft],
+    sampler: Sampler,
+    transcriber: Transcriber,
+    budget: Budget,
+    can_pad: bool,
 ) -> Iterator[list[Draft]]:
     """Yield the drafts as they are finished."""
-    for stem, members in by_stem(model, [draft.prompt.context for draft in drafts], budget):
+    contexts, room = [draft.prompt.context for draft in drafts], transcriber.max_new_tokens
+    for stem, members in by_stem(model, contexts, budget, passes=room):
         waiting = [drafts[at] for at in members]
         while waiting:
-            batch = _Batch(
-                stem, _next_rows(waiting, model, transcriber, budget), sampler, transcriber
-            )
+            # Padding after a stem would pass through a recurrent state.
+            if can_pad and not stem.length:
+                rows = _next_padded_rows(waiting, model, room, budget)
+                batch = _Batch(PaddedPast(model), rows, sampler, transcriber)
+            else:
+                batch = _Batch(stem, _next_rows(waiting, model, room, budget), sampler, transcriber)
             while batch.live:
                 finished = budget.attempt(
                     batch.advance, divisible=len(batch.live) > 1 or budget.can_shrink
@@ -44,14 +56,24 @@ def write_in_lockstep(
             del batch
 
 
-def _next_rows(
-    waiting: list[Draft], model: Any, transcriber: Transcriber, budget: Budget
-) -> list[Draft]:
-    room = transcriber.max_new_tokens
+def _next_rows(waiting: list[Draft], model: Any, room: int, budget: Budget) -> list[Draft]:
     longest = len(waiting[0].prompt.context) + min(max(room, _LEAST_SPREAD), 4 * _LEAST_SPREAD)
     fitting = budget.cache_bytes // ((longest + room) * bytes_per_token(model))
     rows = waiting[: max(min(fitting, budget.answers), 1)]
     return [draft for draft in rows if len(draft.prompt.context) <= longest]
+
+
+def _next_padded_rows(waiting: list[Draft], model: Any, room: int, budget: Budget) -> list[Draft]:
+    """As many as fit, while their padding costs less than the steps of another batch would."""
+    rows = waiting[: budget.answers]
+    lengths = np.array([len(draft.prompt.context) for draft in rows])
+    counts = np.arange(1, len(rows) + 1)
+    fits = (
+        (counts * lengths <= _LARGEST_READING * budget.tokens)
+        & (counts * (lengths + room) * bytes_per_token(model) <= budget.cache_bytes)
+        & (counts * lengths - lengths.cumsum() <= room * budget.pass_tokens)
+    )
+    return rows[: max(fits.sum(), 1)]
 
 
 class _Batch:
@@ -73,7 +95,7 @@ class _Batch:
         due = [
             at
             for at, draft in enumerate(self._rows)
-            if draft in self.live and draft.length == self._past.length
+            if draft in self.live and draft.length == self._past.length_of(at)
         ]
         writing = [self._rows[at] for at in due]
         if writing:
@@ -87,10 +109,15 @@ class _Batch:
 
     def _start(self) -> Tensor:
         """Samples of one prompt read it once."""
-        start, stop = self._past.length, min(len(draft.prompt.context) for draft in self._rows)
-        groups = grouped(draft.prompt.context[:stop].tobytes() for draft in self._rows)
-        self._past = self._past.copied([0] * len(groups))
-        logits = self._past.feed([self._rows[own[0]].prompt.context[start:stop] for own in groups])
+        contexts = [draft.prompt.context for draft in self._rows]
+        if isinstance(self._past, PaddedPast):
+            groups = grouped(context.tobytes() for context in contexts)
+            logits = self._past.read([contexts[own[0]] for own in groups], max(map(len, contexts)))
+        else:
+            start, stop = self._past.length, min(map(len, contexts))
+            groups = grouped(context[:stop].tobytes() for context in contexts)
+            self._past = self._past.copied([0] * len(groups))
+            logits = self._past.feed([contexts[own[0]][start:stop] for own in groups])
         sources = [number for number, own in enumerate(groups) for _ in own]
         self._rows = [self._rows[at] for own in groups for at in own]
         if len(sources) > len(groups):
@@ -103,5 +130,8 @@ class _Batch:
             self._past.keep(kept)
             self._rows = [self._rows[at] for at in kept]
         # A finished row that is still in the batch repeats its last token.
-        tokens = [draft.token_at(min(self._past.length, draft.length - 1)) for draft in self._rows]
+        tokens = [
+            draft.token_at(min(self._past.length_of(at), draft.length - 1))
+            for at, draft in enumerate(self._rows)
+        ]
         return self._past.feed(list(np.array(tokens, np.int32)[:, None]))[:, -1]

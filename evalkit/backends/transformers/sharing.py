@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from evalkit.backends.tokens import Tokens
-from evalkit.backends.transformers import copying, plain, shared
+from evalkit.backends.transformers import copying, padding, plain, shared
 from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.kernels import KNOWN_FAMILIES, Scored, is_stock
 
@@ -21,6 +21,8 @@ Way: TypeAlias = Literal["tree", "copies", "none"]
 Compute: TypeAlias = Callable[[Any, Sequence[Tokens], Budget], Iterator[dict[int, Any]]]
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "attention"}
+# Not chunked attention: Llama 4 scales its queries by their place in the cache, padding included.
+_PADDABLE_LAYERS = _ATTENTION_LAYERS | {"linear_attention", "conv", "mamba"}
 # Settings that take effect only on long inputs, and the length at which they do in the trial.
 _REACHES = re.compile(
     r"(sliding|attention|local)_window(_size)?|attention_chunk_size|floor_scale|index_topk"
@@ -43,7 +45,22 @@ def way_to_share(model: Any, is_classifier: bool, budget: Budget) -> Way:
         ways["tree"] = shared.head_outputs if is_classifier else shared.log_likelihoods
     if not is_classifier and _carries_its_state(model, requests[0]):
         ways["copies"] = copying.log_likelihoods
+    if not ways:
+        return "none"
     one_by_one = plain.head_outputs if is_classifier else plain.log_likelihoods
+    agreeing = _trial_against(one_by_one, model, requests, budget)
+    return next((way for way, compute in ways.items() if agreeing(compute)), "none")
+
+
+def can_pad(model: Any, budget: Budget) -> bool:
+    """Whether a model that shares by copies also generates rightly after padding."""
+    agreeing = _trial_against(plain.log_likelihoods, model, _trial(model, False), budget)
+    return _layer_types(model) <= _PADDABLE_LAYERS and agreeing(padding.log_likelihoods)
+
+
+def _trial_against(
+    one_by_one: Compute, model: Any, requests: list[Tokens], budget: Budget
+) -> Callable[[Compute], bool]:
     tolerance = _tolerance(model)
     # Short windows show whether a way respects them, and can hide that it has lost the context.
     variants = [[], reaches] if (reaches := _reaches(model)) else [[]]
@@ -55,12 +72,10 @@ def way_to_share(model: Any, is_classifier: bool, budget: Budget) -> Way:
             # A copy, so that a way that fails does not shrink the budget.
             return _values(compute, model, requests, replace(budget, tokens=_TRIAL_PASS))
 
-    expected = [values(one_by_one, own) for own in variants] if ways else []
-    for way, compute in ways.items():
-        trials = zip(variants, expected, strict=True)
-        if all(_agree(values(compute, own), right, tolerance) for own, right in trials):
-            return way
-    return "none"
+    expected = [(own, values(one_by_one, own)) for own in variants]
+    return lambda compute: all(
+        _agree(values(compute, own), right, tolerance) for own, right in expected
+    )
 
 
 def _tolerance(model: Any) -> float:
@@ -118,8 +133,12 @@ def _only_attends(model: Any) -> bool:
     is_causal = getattr(config, "is_causal", True) and not getattr(
         config, "use_bidirectional_attention", False
     )
-    layers = set(getattr(config, "layer_types", None) or ())
-    return bool(is_causal and layers <= _ATTENTION_LAYERS and model.is_backend_compatible())
+    is_attention = _layer_types(model) <= _ATTENTION_LAYERS
+    return bool(is_causal and is_attention and model.is_backend_compatible())
+
+
+def _layer_types(model: Any) -> set[str]:
+    return set(getattr(model.config.get_text_config(), "layer_types", None) or ())
 
 
 def _trial(model: Any, is_classifier: bool) -> list[Tokens]:
