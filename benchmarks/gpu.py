@@ -84,7 +84,7 @@ def main() -> None:
     items = evalkit.load_benchmark(given.benchmark, given.data_dir).sample(given.limit)
     texts = [evalkit.load_prompt(p)(item) for p in ("type0", "type2", "type5") for item in items]
     pairs = [(text.context, choice) for text in texts for choice in text.continuations]
-    prompts = [text.context for text in texts][:512]
+    prompts = sorted((text.context for text in texts[:512]), key=len)
     built = random_model(given.shape, given.device, eos_token_id=None)
     tokenizer = trained_tokenizer(pairs, built.config.vocab_size)
 
@@ -94,23 +94,25 @@ def main() -> None:
     print(
         f"float32, by {model.backend.engine.way}: within {largest:.1e} of the loop (target: 1e-3)"
     )
-    own = model.generate(prompts[:8], max_new_tokens=NEW_TOKENS, chat=False)
-    same = sum(map(str.__eq__, own, padded_generation(built, tokenizer, prompts[:8], 1)))
+    own = model.generate(prompts[::64], max_new_tokens=NEW_TOKENS, chat=False)
+    same = sum(
+        map(str.__eq__, own, padded_generation(built, tokenizer, prompts[::64], 1), strict=True)
+    )
     print(f"float32: {same} of {len(own)} greedy answers are transformers' own")
 
     model = evalkit.load_model(built.bfloat16(), tokenizer=tokenizer)
     races = {
         f"{len(pairs):,} likelihoods (target: 4x)": (
-            partial(per_choice_loop, built, tokenizer, pairs),
+            [partial(per_choice_loop, built, tokenizer, pairs, size) for size in (16, 64, 256)],
             partial(model.loglikelihood, pairs),
         ),
         f"{len(prompts):,} answers (target: 2x)": (
-            partial(padded_generation, built, tokenizer, prompts),
+            [partial(padded_generation, built, tokenizer, prompts, size) for size in (128, 512)],
             partial(model.generate, prompts, max_new_tokens=NEW_TOKENS),
         ),
     }
-    for work, (plainly, own_way) in races.items():
-        peer, ours = min(seconds(partial(plainly, n)) for n in (16, 64, 256)), seconds(own_way)
+    for work, (plain_ways, own_way) in races.items():
+        peer, ours = min(map(seconds, plain_ways)), seconds(own_way)
         print(f"{work} in bfloat16: {peer:.2f} s against {ours:.2f} s, {peer / ours:.1f}x")
 
 

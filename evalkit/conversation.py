@@ -1,12 +1,11 @@
 """Prompts, which are plain text or a conversation."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 from evalkit.errors import EvalkitError
 
-Message: TypeAlias = dict[str, str]
-Prompt: TypeAlias = str | list[Message]
+type Message = dict[str, str]
+type Prompt = str | list[Message]
 
 
 def checked(prompt: object) -> Prompt:

@@ -4,11 +4,8 @@ import traceback
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TypeVar
 
 from evalkit.text import printable
-
-T = TypeVar("T")
 
 
 class EvalkitError(Exception):
@@ -56,7 +53,7 @@ def unknown(what: str, name: str, known: Iterable[str], other: str = "") -> Eval
     return EvalkitError(f"Unknown {what} {name!r}.{hint} Choose from {', '.join(names)}{other}.")
 
 
-def naming(item: str, work: Callable[[], T]) -> T:
+def naming[T](item: str, work: Callable[[], T]) -> T:
     """A fault in the user's code is an error that names the item, and never a zero."""
     try:
         return work()

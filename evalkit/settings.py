@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 # Lets what is written inside it reach the terminal, while pytest is capturing output.
-Uncaptured: TypeAlias = Callable[[], AbstractContextManager[object]]
+type Uncaptured = Callable[[], AbstractContextManager[object]]
 _PROJECT_MARKS = (".git", "pyproject.toml")
 
 

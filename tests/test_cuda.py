@@ -59,7 +59,7 @@ def test_sixteen_bits_share_prompts_and_stay_near_float32(name, dtype, monkeypat
     assert model.backend.engine.way == WAYS[name]
     assert model.loglikelihood(PAIRS) == pytest.approx(exact.loglikelihood(PAIRS), rel=0.02)
     own, expected = (one.generate(PROMPTS, max_new_tokens=3, chat=False) for one in (model, exact))
-    assert sum(map(str.__eq__, own, expected)) >= len(PROMPTS) - 2
+    assert sum(map(str.__eq__, own, expected, strict=True)) >= len(PROMPTS) - 2
 
 
 def test_a_checkpoint_goes_to_the_gpu_in_its_own_dtype(tmp_path):

@@ -64,7 +64,7 @@ def _side(role: str, score: Score) -> str:
 def _sample(values: Score | Sequence[float], metric: Metric) -> Sample:
     try:
         array = np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.empty(0)
     in_bounds = np.isfinite(array) & (metric.low <= array) & (array <= metric.high)
     if array.ndim != 1 or not len(array) or not in_bounds.all():

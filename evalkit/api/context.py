@@ -1,7 +1,5 @@
 """What a surrounding pytest run tells the public calls made inside it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import SupportsFloat, TypeAlias, cast
+from typing import SupportsFloat, cast
 
 from evalkit.api.answering import evaluate_answers
 from evalkit.api.collecting import collected
 from evalkit.api.context import current
 from evalkit.api.lm_eval import evaluate_lm_eval
 from evalkit.backends.opening import ModelSource, open_model
-from evalkit.backends.protocol import MAX_NEW_TOKENS, V
+from evalkit.backends.protocol import MAX_NEW_TOKENS, Value
 from evalkit.data.benchmarks import BenchmarkSource, read_benchmark
 from evalkit.data.preferences import PreferenceSource, read_preferences
 from evalkit.data.problem import REASONING, Problem
@@ -37,10 +37,10 @@ from evalkit.tasks.sides import (
     open_side,
     read_prompts,
 )
-from evalkit.tasks.task import ItemT, OwnTask, Task, TaskResult
+from evalkit.tasks.task import OwnTask, Task, TaskResult
 
 # In the items' order, or by id.
-Numbers: TypeAlias = Iterable[SupportsFloat] | Mapping[str, SupportsFloat]
+type Numbers = Iterable[SupportsFloat] | Mapping[str, SupportsFloat]
 
 
 @few_full_collections()
@@ -144,7 +144,7 @@ def head_to_head(
     return collected(task, DuelResult, settings.early_stop)
 
 
-def run_task(
+def run_task[ItemT, V: Value](
     model: ModelSource,
     task: Task[ItemT, V],
     *,

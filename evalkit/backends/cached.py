@@ -11,7 +11,7 @@ from evalkit.backends.protocol import (
     Backend,
     Facts,
     Request,
-    V,
+    Value,
     Wrapper,
     renumbered,
 )
@@ -36,7 +36,7 @@ class Cached(Wrapper):
         self._store.put(self.info.name, {self._key: facts})
         return facts
 
-    def answer(self, requests: Sequence[Request[V]]) -> Answers[V]:
+    def answer[V: Value](self, requests: Sequence[Request[V]]) -> Answers[V]:
         keys = [xxhash.xxh3_128_digest(self._key + request.key) for request in requests]
         known = self._store.get(keys)
         if known:

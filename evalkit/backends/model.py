@@ -15,7 +15,7 @@ from evalkit.backends.protocol import (
     Mend,
     Request,
     RequestType,
-    V,
+    Value,
     as_samples,
     renumbered,
 )
@@ -91,7 +91,7 @@ class Model(Identified):
         ]
         return [answer.value for answer in self.ask(as_samples(requests), "generating")]
 
-    def ask(
+    def ask[V: Value](
         self,
         requests: Sequence[Request[V]],
         label: str,
@@ -119,7 +119,7 @@ class Model(Identified):
         return [answers[request.key] for request in requests]
 
 
-def _check_sizes(requests: Sequence[Request[V]]) -> None:
+def _check_sizes[V: Value](requests: Sequence[Request[V]]) -> None:
     for at, request in enumerate(requests):
         if request.size > MAX_REQUEST_CHARACTERS:
             raise RequestError(at, f"is over {MAX_REQUEST_CHARACTERS:,} characters.")

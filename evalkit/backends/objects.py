@@ -1,9 +1,10 @@
 """A user's own object as a model. It is never cached, and nothing that it returns is trusted."""
 
 import inspect
+from annotationlib import Format
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from evalkit.backends.protocol import (
     Answer,
@@ -21,7 +22,6 @@ from evalkit.errors import EvalkitError, RequestError
 from evalkit.identity.fingerprint import fingerprint, name_of, unverified
 from evalkit.identity.models import ModelInfo
 
-T = TypeVar("T")
 # Enough calls to show progress, each large enough to batch well.
 _CALLS = 20
 _SMALLEST_CALL = 64
@@ -98,12 +98,12 @@ class ObjectBackend(DirectBackend):
                     for at, value in returned.items()
                 }
 
-    def _calls(
+    def _calls[T](
         self, method: Callable[..., object], inputs: list[T], **settings: object
     ) -> Iterator[dict[int, object]]:
         called = f"{self._name}.{name_of(method).rpartition('.')[2]}"
         try:
-            inspect.signature(method).bind(inputs, **settings)
+            inspect.signature(method, annotation_format=Format.STRING).bind(inputs, **settings)
         except TypeError as error:
             wanted = "prompts, **settings" if settings else "pairs"
             raise EvalkitError(f"{called} must take ({wanted}): {error}.") from None

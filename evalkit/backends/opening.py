@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeAlias, TypeVar, cast
+from typing import Protocol, cast
 
 from evalkit.backends.cached import Cached, cached
 from evalkit.backends.model import Model
@@ -17,8 +17,6 @@ from evalkit.backends.transformers.backend import CheckpointBackend, LiveBackend
 from evalkit.backends.transformers.spec import HeadKind, Spec
 from evalkit.errors import EvalkitError
 from evalkit.settings import PathLike, Settings
-
-T = TypeVar("T")
 
 # torch's and transformers' own types, by their shape: naming them would import torch.
 
@@ -41,7 +39,7 @@ class Dtype(Protocol):
     is_floating_point: bool
 
 
-ModelSource: TypeAlias = PathLike | Model | Pretrained | Scores | Generates
+type ModelSource = PathLike | Model | Pretrained | Scores | Generates
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Loading:
     make_room: Callable[[], None] | None = None
 
 
-def unwrapped(source: T) -> T:
+def unwrapped[T](source: T) -> T:
     """A transformers model without DataParallel's or DistributedDataParallel's wrapper."""
     inner = getattr(source, "module", None)
     return cast(T, inner) if hasattr(inner, "get_input_embeddings") else source

@@ -1,7 +1,5 @@
 """What a backend is asked, and what it gives back."""
 
-from __future__ import annotations
-
 import json
 import math
 from abc import ABC, abstractmethod
@@ -10,7 +8,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeGuard, TypeVar, cast
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeGuard, cast
 
 import xxhash
 
@@ -24,11 +22,10 @@ MAX_NEW_TOKENS = 512
 MAX_REQUEST_CHARACTERS = 10_000_000
 # As many as any server takes.
 _SEEDS = 2**31
-Value: TypeAlias = float | str | list[float]
-V = TypeVar("V", bound=Value, covariant=True)
+type Value = float | str | list[float]
 
 
-class Answer(NamedTuple, Generic[V]):
+class Answer[V: Value](NamedTuple):
     value: V
     truncated: bool = False
     hit_limit: bool = False
@@ -39,12 +36,12 @@ class Answer(NamedTuple, Generic[V]):
 
 
 # `{position of the request: its answer}`, as answers become ready.
-Answers: TypeAlias = Generator[dict[int, Answer[V]], None, None]
+type Answers[V: Value] = Generator[dict[int, Answer[V]]]
 
 
 # What format version 1's engine did otherwise for a model: the join before a scored answer or a
 # judge's letter, where generation starts and stops, and the window that it was cut to.
-Mend: TypeAlias = Literal["answer", "letter", "generation", "window"]
+type Mend = Literal["answer", "letter", "generation", "window"]
 
 
 class Facts(NamedTuple):
@@ -61,7 +58,7 @@ class Facts(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Request(ABC, Generic[V]):
+class Request[V: Value](ABC):
     # The method of a user's own object that does this job, for messages.
     job: ClassVar[str]
 
@@ -209,7 +206,7 @@ class Classify(Request[list[float]]):
 
 
 @dataclass(frozen=True, slots=True)
-class Windowed(Request[V]):
+class Windowed[V: Value](Request[V]):
     """On every token of a text, in windows; or on all that a conversation's assistant says."""
 
     window: int
@@ -262,10 +259,10 @@ class Diverge(Windowed[str]):
         return backend.sketch(batch)
 
 
-RequestType: TypeAlias = type[Request[Value]]
+type RequestType = type[Request[Any]]
 
 
-def as_samples(requests: Sequence[Request[V]]) -> list[Request[V]]:
+def as_samples[V: Value](requests: Sequence[Request[V]]) -> list[Request[V]]:
     """A sampled request that is repeated means several samples, so each needs its own seed."""
     seen: Counter[bytes] = Counter()
     seeded = []
@@ -314,7 +311,7 @@ class Backend(Identified):
         return
 
     @abstractmethod
-    def answer(self, requests: Sequence[Request[V]]) -> Answers[V]:
+    def answer[V: Value](self, requests: Sequence[Request[V]]) -> Answers[V]:
         """A request that cannot be answered raises `RequestError`."""
 
 
@@ -336,7 +333,7 @@ class DirectBackend(Backend):
     def sketch(self, batch: Sequence[Sketch | Diverge]) -> Answers[str]:
         raise NotImplementedError
 
-    def answer(self, requests: Sequence[Request[V]]) -> Answers[V]:
+    def answer[V: Value](self, requests: Sequence[Request[V]]) -> Answers[V]:
         batches = defaultdict(list)
         for position, request in enumerate(requests):
             batches[type(request), request.options].append(position)
@@ -345,7 +342,7 @@ class DirectBackend(Backend):
             yield from renumbered(_finite(work), positions)
 
 
-def renumbered(work: Answers[V], positions: Sequence[int]) -> Answers[V]:
+def renumbered[V: Value](work: Answers[V], positions: Sequence[int]) -> Answers[V]:
     """Answers and errors for some of a list of requests, under their positions in all of it."""
     try:
         with closing(work):
@@ -355,7 +352,7 @@ def renumbered(work: Answers[V], positions: Sequence[int]) -> Answers[V]:
         raise RequestError(positions[error.index], error.problem) from None
 
 
-def _finite(work: Answers[V]) -> Answers[V]:
+def _finite[V: Value](work: Answers[V]) -> Answers[V]:
     with closing(work):
         for done in work:
             for index, (value, *_) in done.items():

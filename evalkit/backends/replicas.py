@@ -14,7 +14,7 @@ from evalkit.backends.protocol import (
     Backend,
     Facts,
     Request,
-    V,
+    Value,
     Wrapper,
     renumbered,
 )
@@ -64,7 +64,7 @@ class Replicas(Wrapper):
         first, *_ = [worker.facts.remote() for worker in self.workers]
         return _result_of(first)
 
-    def answer(self, requests: Sequence[Request[V]]) -> Answers[V]:
+    def answer[V: Value](self, requests: Sequence[Request[V]]) -> Answers[V]:
         """A shard's answers arrive whole or not at all, so a retry counts nothing twice."""
         shards = _shards(requests, self._count)
         running = {}
@@ -93,7 +93,9 @@ class _Worker:
     def facts(self) -> Facts:
         return self._backend.facts
 
-    def answer(self, requests: list[Request[V]], positions: list[int]) -> dict[int, Answer[V]]:
+    def answer[V: Value](
+        self, requests: list[Request[V]], positions: list[int]
+    ) -> dict[int, Answer[V]]:
         work = renumbered(self._backend.answer(requests), positions)
         return {at: answer for done in work for at, answer in done.items()}
 
@@ -110,7 +112,7 @@ def _result_of(task: object) -> Any:
         ) from error
 
 
-def _shards(requests: Sequence[Request[V]], replicas: int) -> Iterator[list[int]]:
+def _shards[V: Value](requests: Sequence[Request[V]], replicas: int) -> Iterator[list[int]]:
     """Runs of requests in text order, never cut between two that share a prompt."""
     prompts = [json.dumps(request.prompt) for request in requests]
     size = min(len(requests) / (replicas * _SHARDS_PER_REPLICA), _LARGEST_SHARD)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jinja2 import TemplateError
@@ -15,7 +15,7 @@ from evalkit.backends.protocol import Answer, Windowed
 from evalkit.conversation import Message, Prompt, as_text
 from evalkit.errors import EvalkitError, RequestError, beyond_window
 
-Ids: TypeAlias = NDArray[np.int32]
+type Ids = NDArray[np.int32]
 
 _ENDING_CHARACTERS = 32
 

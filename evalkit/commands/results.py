@@ -1,7 +1,5 @@
 """`promote`, `floors`, `compare` and `track`. None needs torch to read results."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """`show`: an item as the model gets it."""
 
-from __future__ import annotations
-
 import json
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
@@ -12,7 +10,7 @@ from evalkit.settings import Settings
 from evalkit.text import printable
 
 if TYPE_CHECKING:
-    from evalkit.data.dataset import Dataset, R
+    from evalkit.data.dataset import Dataset, Record
 
 
 def register(commands: Any) -> None:
@@ -73,7 +71,7 @@ def _show_problem(arguments: Namespace) -> None:
     print(f"\nThe right answer to item {printable(problem.id)}: {problem.answer!r}")
 
 
-def _picked(items: Dataset[R], name: str) -> R:
+def _picked[R: Record](items: Dataset[R], name: str) -> R:
     known = {str(number): item for number, item in enumerate(items, 1)} | {i.id: i for i in items}
     if name not in known:
         raise EvalkitError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
-from typing import TypeAlias
 
 from evalkit.data.dataset import Dataset
 from evalkit.data.hub import convert, read_hub
@@ -12,8 +11,8 @@ from evalkit.data.questions import question_table, read_questions
 from evalkit.data.source import DataSource, Source
 from evalkit.settings import Settings
 
-Benchmark: TypeAlias = Dataset[Item]
-BenchmarkSource: TypeAlias = DataSource | Sequence[Item]
+type Benchmark = Dataset[Item]
+type BenchmarkSource = DataSource | Sequence[Item]
 
 
 def read_benchmark(

@@ -29,7 +29,7 @@ def parsed(text: str) -> object:
         pass
     try:
         return _python_literal(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
         return None
 
 

@@ -1,14 +1,12 @@
 """A named sequence of items of any kind: ids, selection, sampling and fingerprints."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, Self, TypeVar, overload
+from typing import Self, overload
 
 from evalkit.digest import digest, draw
 from evalkit.errors import EvalkitError, unknown
@@ -50,9 +48,6 @@ class Record:
         return f"Item {self.id}" + (f" ({self.origin})" if self.origin else "")
 
 
-R = TypeVar("R", bound=Record)
-
-
 @dataclass(frozen=True)
 class Origin:
     """What a set was read from, so that a floor can name it in any spelling."""
@@ -78,7 +73,7 @@ class Origin:
         return frozenset(category for key in keys for category in by_key[key])
 
 
-class Dataset(Sequence[R], Generic[R]):
+class Dataset[R: Record](Sequence[R]):
     """`examples` gives few-shot examples. By default they come from the set itself."""
 
     examples: Callable[[], Sequence[R]]
@@ -188,7 +183,7 @@ def _category_key(name: str) -> str:
     return re.sub(r"[\s_-]+(?=[^\W\d])", "", name.casefold().strip()).replace("_", " ")
 
 
-def _identified(items: Iterable[R]) -> Iterator[R]:
+def _identified[R: Record](items: Iterable[R]) -> Iterator[R]:
     """Give every item a unique id and a cluster. Neither depends on its row number."""
     seen: Counter[str] = Counter()
     for item in items:

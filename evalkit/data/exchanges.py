@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 from evalkit.conversation import Message, Prompt, messages, plain_text
 from evalkit.data.dataset import Dataset, Record
@@ -48,7 +47,7 @@ class Exchange(Record):
         return plain_text(self.prompt)
 
 
-ExchangeSource: TypeAlias = DataSource | Mapping[str, str] | Sequence[Exchange]
+type ExchangeSource = DataSource | Mapping[str, str] | Sequence[Exchange]
 
 
 def read_exchanges(

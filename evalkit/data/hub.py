@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from evalkit.data.dataset import R
+from evalkit.data.dataset import Record
 from evalkit.data.rows import Row
 from evalkit.errors import EvalkitError, first_line
 from evalkit.writing import write_atomically
@@ -88,7 +88,7 @@ def _as_text(data: Any, load: Callable[..., Any]) -> list[dict[str, str]]:
     return records
 
 
-def convert(rows: Sequence[Row], item: Callable[[Row], R]) -> list[R]:
+def convert[R: Record](rows: Sequence[Row], item: Callable[[Row], R]) -> list[R]:
     """The items of a public set, whose columns are known."""
     items = []
     for row in rows:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from evalkit.conversation import Message, Prompt, messages, plain_text
 from evalkit.data.cell_lists import with_lists
@@ -68,7 +67,7 @@ class Preference(Record):
         return {"chosen": list(self.chosen), "rejected": list(self.rejected)}
 
 
-PreferenceSource: TypeAlias = DataSource | Sequence[Preference]
+type PreferenceSource = DataSource | Sequence[Preference]
 
 
 def read_preferences(

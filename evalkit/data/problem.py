@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from string import ascii_uppercase as LETTERS
-from typing import Self, TypeAlias
+from typing import Self
 
 from evalkit.conversation import Prompt, messages, plain_text
 from evalkit.data.dataset import Record
 from evalkit.data.items import Item
 
 # Text, several texts of which any is right, a JSON value, or none.
-Gold: TypeAlias = str | list[object] | dict[str, object] | None
+type Gold = str | list[object] | dict[str, object] | None
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Problem(Record):
     def of(cls, item: Item) -> Self:
         """A multiple-choice question, to be answered by reasoning and then a letter."""
         letters = LETTERS[: len(item.choices)]
-        options = "\n".join(map("{}. {}".format, letters, item.choices))
+        options = "\n".join(map("{}. {}".format, letters, item.choices, strict=True))
         shown = {"question": item.question, "choices": item.choices, "options": options}
         return cls(
             f"{item.question}\n\n{options}",

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import TypeAlias, cast
+from typing import cast
 
 from evalkit.conversation import Prompt, messages
 from evalkit.data.benchmarks import BenchmarkSource, benchmark_from
 from evalkit.data.cell_lists import with_lists
-from evalkit.data.dataset import Dataset, R
+from evalkit.data.dataset import Dataset, Record
 from evalkit.data.exchanges import PROMPT_FIELDS, read_prompt
 from evalkit.data.files import typed
 from evalkit.data.hub import convert, read_hub
@@ -33,8 +33,8 @@ from evalkit.digest import digest
 from evalkit.errors import EvalkitError
 from evalkit.settings import Settings
 
-Problems: TypeAlias = Dataset[Problem]
-ProblemSource: TypeAlias = BenchmarkSource | Sequence[Problem] | Sequence[str]
+type Problems = Dataset[Problem]
+type ProblemSource = BenchmarkSource | Sequence[Problem] | Sequence[str]
 GENERATED = ("starter_sums", *PUBLIC_PROBLEMS)
 _FIELDS = {
     **PROMPT_FIELDS,
@@ -147,7 +147,7 @@ def _own(
     return source.dataset(problems, (*PUBLIC, *GENERATED), notes).select(source.categories)
 
 
-def _without_samples(items: Sequence[R]) -> list[R]:
+def _without_samples[R: Record](items: Sequence[R]) -> list[R]:
     """A file of a model's answers repeats an item for each sample."""
     firsts: dict[str, R] = {}
     for item in items:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from evalkit.conversation import Prompt, messages, plain_text
 from evalkit.data.cell_lists import with_lists
@@ -31,7 +31,7 @@ _FIELDS = {
     "answer": ("output", "answer"),
 }
 # A file, rows, `{id or prompt: answer}`, or a list in the items' order.
-ResponseSource: TypeAlias = (
+type ResponseSource = (
     DataSource | Mapping[str, str | Sequence[str]] | Sequence[str] | Sequence[Sequence[str]]
 )
 

@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from evalkit.errors import EvalkitError
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 # A line's number and its cells.
-Line: TypeAlias = tuple[int, list[Any]]
+type Line = tuple[int, list[Any]]
 COMMON_FIELDS = {
     "id": ("id", "questionid", "idx", "uid"),
     "category": ("category", "subject", "subset", "topic", "dataset"),

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 from openpyxl import load_workbook
 from openpyxl.cell.read_only import ReadOnlyCell
@@ -15,7 +15,7 @@ from openpyxl.worksheet._reader import WorkSheetParser
 
 from evalkit.data.rows import Line, Unreadable
 
-Sheets: TypeAlias = dict[str, list[Line]]
+type Sheets = dict[str, list[Line]]
 _PLAIN = "0123456789+-\N{MINUS SIGN}=()"
 _SHIFTED = {
     "superscript": ("^", str.maketrans(_PLAIN, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁼⁽⁾")),

@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self
 
 import pandas as pd
 
-from evalkit.data.dataset import Dataset, Origin, R
+from evalkit.data.dataset import Dataset, Origin, Record
 from evalkit.data.files import SUFFIXES, Layout, read_rows
 from evalkit.data.hub import read_hub
 from evalkit.data.rows import COMMON_FIELDS, Row, Table, column_key
@@ -25,8 +25,8 @@ NOTATIONS = ("encoding", "answers", "labels", "ignore", "questions", "cells", "g
 _JOIN = re.compile(r"\+(?=[^+])")
 
 # Dicts, a DataFrame or a `datasets.Dataset`.
-Rows: TypeAlias = Iterable[Mapping[str, object]] | pd.DataFrame
-DataSource: TypeAlias = PathLike | Rows
+type Rows = Iterable[Mapping[str, object]] | pd.DataFrame
+type DataSource = PathLike | Rows
 
 
 def bundled(folder: str) -> Path:
@@ -84,7 +84,7 @@ class Source:
         path = Path(self.target).expanduser()
         return path if path.suffix.lower() in (*SUFFIXES, ".gz") or path.is_file() else None
 
-    def dataset(
+    def dataset[R: Record](
         self, items: Iterable[R], built_in: Collection[str] = (), notes: Sequence[str] = ()
     ) -> Dataset[R]:
         """The items under their name, which no `built_in` set may be mistaken for."""

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from evalkit.conversation import Prompt, plain_text
 from evalkit.data.dataset import Dataset, Record
@@ -18,7 +17,7 @@ from evalkit.digest import digest
 from evalkit.settings import Settings
 from evalkit.text import excerpt
 
-TextSource: TypeAlias = DataSource | Sequence[Prompt]
+type TextSource = DataSource | Sequence[Prompt]
 PUBLIC_TEXTS = {"wikitext": ("EleutherAI/wikitext_document_level", "wikitext-2-raw-v1")}
 _FIELDS = {
     "text": ("text", "content", "document", "page", "messages", "conversation", "conversations"),

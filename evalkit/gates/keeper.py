@@ -71,7 +71,8 @@ class Keeper:
             if self.measuring:
                 return [], str(error).partition(". ")[0]
             raise
-        return [] if all(map(self._is_itself, score.parts, counterparts)) else counterparts, ""
+        is_itself = all(map(self._is_itself, score.parts, counterparts, strict=False))
+        return [] if is_itself else counterparts, ""
 
     def _is_itself(self, score: Score, counterpart: Score) -> bool:
         """A checkpoint stands in for one model. The other's scores would always equal their own."""

@@ -1,11 +1,12 @@
 """A grader written in Python."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 from evalkit.data.problem import Problem
 from evalkit.data.rows import column_key
@@ -43,7 +44,7 @@ class GradedItem:
         return self._cells.get(column_key(name), default)
 
 
-GradingFunction: TypeAlias = Callable[[str, GradedItem], object]
+type GradingFunction = Callable[[str, GradedItem], object]
 
 
 class Function(Grader):
@@ -52,8 +53,8 @@ class Function(Grader):
 
     def __init__(self, function: GradingFunction, version: str | None) -> None:
         try:
-            inspect.signature(function).bind("response", "item")
-        except (TypeError, ValueError):
+            inspect.signature(function, annotation_format=Format.STRING).bind("response", "item")
+        except TypeError, ValueError:
             raise EvalkitError("A grading function must take (response, item).") from None
         self._function = function
         self._fingerprint = fingerprint(function, version=version)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from evalkit.data.problem import Problem
 from evalkit.data.unread import is_about_the_item
@@ -15,7 +15,7 @@ from evalkit.errors import EvalkitError, first_line
 from evalkit.graders.base import UNREADABLE, Mark, Matching
 from evalkit.settings import PathLike
 
-SchemaSource: TypeAlias = Mapping[str, object] | PathLike
+type SchemaSource = Mapping[str, object] | PathLike
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n?(.*?)```", re.DOTALL | re.IGNORECASE)
 
 

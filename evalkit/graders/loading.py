@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, cast
 
 from evalkit.backends.opening import ModelSource, acts_as_a_model, open_model
 from evalkit.data.problem import Problem
@@ -17,7 +17,7 @@ from evalkit.graders.maths import Maths
 from evalkit.graders.numbers import Number
 from evalkit.settings import Settings
 
-GraderSource: TypeAlias = str | ModelSource | GradingFunction
+type GraderSource = str | ModelSource | GradingFunction
 _PLAIN: dict[str, Callable[[], Grader]] = {
     "number": Number,
     "math": Maths,

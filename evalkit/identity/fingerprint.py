@@ -11,8 +11,10 @@ import re
 import site
 import sys
 import sysconfig
+import types
 import weakref
-from collections.abc import Callable, Iterable, Set
+from annotationlib import Format, call_evaluate_function, get_annotations
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import date, timedelta
 from enum import Enum
@@ -28,6 +30,7 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
+from typing import TypeAliasType
 from uuid import uuid4
 
 import numpy as np
@@ -105,6 +108,8 @@ class _Walk:
                 return sorted(digest(self.described(part)) for part in value)
             case dict() | MappingProxyType():
                 return self.described(list(value.items()))
+            case Mapping() if type(value).__name__ == "frozendict":
+                return self.described(dict(value))
             case re.Pattern():
                 return [repr(value.pattern), value.flags]
             case logging.Logger():
@@ -145,6 +150,8 @@ class _Walk:
                 return self._module(value, vars(value))
             case type():
                 return self._class(value)
+            case TypeAliasType():
+                return call_evaluate_function(value.evaluate_value, Format.STRING)
             case SimpleNamespace():
                 return self.described(vars(value))
         if self._is_own(type(value)):
@@ -170,7 +177,7 @@ class _Walk:
             return self.described([_package(function), function.__qualname__, wrapped or reached])
         code = Code.of(function)
         reached |= {
-            name: function.__globals__[name]
+            name: _resolved(function.__globals__[name])
             for name in code.global_names & function.__globals__.keys()
             # pytest gives the helpers of its rewritten asserts names that code cannot have.
             if name.isidentifier()
@@ -245,14 +252,16 @@ class _Walk:
             return [_package(cls), cls.__qualname__]
         if issubclass(cls, Enum):
             return self.described(list(cls))
-        fields = {name: str(kind) for name, kind in inspect.get_annotations(cls).items()}
+        annotations = get_annotations(cls, format=Format.FORWARDREF)
+        fields = {name: str(kind) for name, kind in annotations.items()}
         return self.described([cls.__name__, cls.__bases__, fields, _members(cls)])
 
     def _module(self, module: ModuleType, names: Iterable[str], depth: int = 3) -> object:
         """Only what the code names, so that the rest of a file of helpers is free to change."""
         if not self._is_own_module(module.__name__) or not depth:
             return module.__name__
-        named = {name: vars(module)[name] for name in sorted(names) if name in vars(module)}
+        members = vars(module)
+        named = {name: _resolved(members[name]) for name in sorted(names) if name in members}
         return {
             name: self._module(value, names, depth - 1)
             if isinstance(value, ModuleType)
@@ -284,7 +293,7 @@ def _is_library(package: str) -> bool:
         return True
     try:
         spec = importlib.util.find_spec(package) if package else None
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return False
     places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
     installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib"))
@@ -298,6 +307,14 @@ def _package(value: object) -> str:
     owner = value.__self__ if isinstance(value, MethodType) else value
     named = owner if inspect.isroutine(owner) or inspect.isclass(owner) else type(owner)
     return (getattr(named, "__module__", None) or "builtins").partition(".")[0]
+
+
+def _resolved(value: object) -> object:
+    """What a lazy import stands for, so that its first use changes no fingerprint."""
+    if sys.version_info >= (3, 15) and isinstance(value, types.LazyImportType):
+        with suppress(ImportError):
+            return value.resolve()
+    return value
 
 
 def _is_named_routine(value: object) -> bool:

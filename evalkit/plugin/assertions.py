@@ -1,7 +1,5 @@
 """Plain `assert score >= 0.45`: telling it from other comparisons, and explaining it."""
 
-from __future__ import annotations
-
 import ast
 import dis
 import inspect

@@ -1,7 +1,5 @@
 """The fixtures that eval files use."""
 
-from __future__ import annotations
-
 import gc
 import os
 from collections.abc import Iterator

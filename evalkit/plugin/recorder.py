@@ -1,7 +1,5 @@
 """Where tests run: collect every score and verdict, and attach them to the test's report."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter
 from collections.abc import Generator

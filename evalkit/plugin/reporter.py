@@ -1,7 +1,5 @@
 """Where the run ends: assemble what the tests recorded, print it, and write the reports."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from dataclasses import replace

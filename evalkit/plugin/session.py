@@ -1,7 +1,5 @@
 """A run's settings, checked before any test starts, and its thresholds and baseline."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from evalkit.errors import EvalkitError
 from evalkit.stats.intervals import Values
 from evalkit.stats.sample import Sample
 
-Bounds: TypeAlias = tuple[float | None, float | None] | None
+type Bounds = tuple[float | None, float | None] | None
 # The only metric of a result that is one number an item. Titles leave this name out.
 VALUE = "value"
 # A baseline keeps this much of each value, so a smaller change is none.

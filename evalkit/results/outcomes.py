@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol, Self, TypeAlias
+from typing import Protocol, Self
 from uuid import uuid4
 
 import numpy as np
@@ -22,7 +22,7 @@ from evalkit.text import excerpt, printable
 # but the model, and is empty in files of format version 1.
 LABELS = ("id", "category", "cluster", "question", "fingerprint")
 # An item's numbers, and whatever explains them. A `remark` is shown wherever the item is named.
-Outcome: TypeAlias = Mapping[str, object]
+type Outcome = Mapping[str, object]
 
 
 @dataclass(frozen=True)

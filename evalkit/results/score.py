@@ -1,13 +1,10 @@
 """A number that behaves like a float and knows where it came from."""
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,8 +19,8 @@ from evalkit.stats.sample import Sample
 from evalkit.text import printable
 
 # Gets the score, how the comparison came out, and whether that bounds it on its bad side.
-OnComparison: TypeAlias = Callable[["Score", bool, bool], None]
-_Arithmetic: TypeAlias = Callable[["Score", "Score | float"], float]
+type OnComparison = Callable[[Score, bool, bool], None]
+type _Arithmetic = Callable[[Score, Score | float], float]
 # What each outcome of each comparison says of its left side: at least so much (1), at most (-1).
 _BOUNDS: dict[object, dict[bool, set[int]]] = {
     operator.gt: {True: {1}, False: {-1}},

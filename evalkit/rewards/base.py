@@ -87,7 +87,7 @@ class RewardModel(Identified):
     def prefer(self, prompts: Sequence[Prompt], a: Sequence[str], b: Sequence[str]) -> list[float]:
         """The probability that each answer in `a` beats its partner in `b`."""
         names = _row_names(prompts, a, b)
-        pairs = list(map(Pair, checked_all(prompts), a, b, names))
+        pairs = list(map(Pair, checked_all(prompts), a, b, names, strict=True))
         return self.judge(pairs).probability.tolist() if pairs else []
 
     def score(self, prompts: Sequence[Prompt], responses: Sequence[str]) -> list[float]:
@@ -125,7 +125,7 @@ class RewardModel(Identified):
 
 def _responses(prompts: Sequence[Prompt], texts: Sequence[str]) -> list[Response]:
     names = _row_names(prompts, texts)
-    return list(map(Response, checked_all(prompts), texts, names))
+    return list(map(Response, checked_all(prompts), texts, names, strict=True))
 
 
 def _row_names(prompts: Sequence[Prompt], *columns: Sequence[str]) -> list[str]:

@@ -2,11 +2,12 @@
 
 import inspect
 import math
+from annotationlib import Format
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from numbers import Real
 from types import FunctionType
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from evalkit.rewards.pairwise import Pairwise
 from evalkit.stats.intervals import Values
 
 # `f(prompt, response)`, or for a pairwise judge `f(prompt, a, b)`.
-RewardFunction: TypeAlias = Callable[..., object]
+type RewardFunction = Callable[..., object]
 
 
 class _Coded(RewardModel):
@@ -30,7 +31,7 @@ class _Coded(RewardModel):
         self._function = function
         self._version = version
         try:
-            inspect.signature(function).bind(*self.arguments)
+            inspect.signature(function, annotation_format=Format.STRING).bind(*self.arguments)
         except TypeError:
             wanted = ", ".join(self.arguments)
             raise EvalkitError(f"This reward function must take {wanted}.") from None

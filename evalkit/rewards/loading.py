@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import cast
 
 from evalkit.backends.opening import Loading, ModelSource, open_model, open_reference, unwrapped
 from evalkit.errors import EvalkitError, first_line, unknown
@@ -17,7 +17,7 @@ from evalkit.rewards.pairwise import LetterJudge
 from evalkit.settings import PathLike, Settings
 
 KINDS = ("bradley_terry", "pairwise", "absolute", "hybrid", "implicit", "function")
-RewardSource: TypeAlias = RewardModel | ModelSource | RewardFunction
+type RewardSource = RewardModel | ModelSource | RewardFunction
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, fields, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from evalkit.results.outcomes import LABELS
 from evalkit.results.result import Result
 from evalkit.results.setup import Kind, Setup
 
-Json: TypeAlias = dict[str, Any]
+type Json = dict[str, Any]
 # JSON has no infinity, which an unbounded score's interval can reach. It is stored as text.
 _NOT_FINITE = ("inf", "-inf", "nan")
 

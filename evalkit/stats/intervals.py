@@ -1,15 +1,15 @@
 """Means with 95% intervals, for rows that come in clusters."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
-Values: TypeAlias = NDArray[np.float64]
+type Values = NDArray[np.float64]
 # Each row's cluster, numbered from 0 with no gaps.
-Clusters: TypeAlias = NDArray[np.intp]
+type Clusters = NDArray[np.intp]
 # The normal quantile for a two-sided 95% interval.
 _Z = 1.959963984540054
 

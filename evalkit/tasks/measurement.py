@@ -5,13 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Generic, TypeVar
 
 import pandas as pd
 
 from evalkit.backends.model import Model
-from evalkit.backends.protocol import Request, V
-from evalkit.data.dataset import Dataset, R
+from evalkit.backends.protocol import Request, Value
+from evalkit.data.dataset import Dataset, Record
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError
 from evalkit.identity.fingerprint import unverified
@@ -32,10 +31,9 @@ _COUNTED = {
     "truncated": "were cut to fit the model's window",
     "hit_limit": "had an answer cut at the token limit",
 }
-ResultT = TypeVar("ResultT", bound=Result)
 
 
-class Measurement(ABC, Generic[R]):
+class Measurement[R: Record](ABC):
     """`models` are all whose answers it needs."""
 
     def __init__(self, setup: Setup, items: Dataset[R], models: Sequence[Identified]) -> None:
@@ -77,7 +75,7 @@ class Measurement(ABC, Generic[R]):
         is_near = lead.chance is not None and lead.low <= lead.chance
         return [f"{metric.name} is not shown to be better than chance"] if is_near else []
 
-    def start(self, result_type: type[ResultT], early_stop: bool) -> ResultT:
+    def start[ResultT: Result](self, result_type: type[ResultT], early_stop: bool) -> ResultT:
         """Score everything now or, to stop early, as much as a gate turns out to need."""
         result = result_type(self.setup, self._plan(), self)
         if early_stop and all(model.is_steady for model in self._models):
@@ -113,7 +111,7 @@ class Measurement(ABC, Generic[R]):
         return pd.DataFrame(rows)
 
 
-class Questioning(Measurement[R], Generic[R, V]):
+class Questioning[R: Record, V: Value](Measurement[R]):
     """Puts requests to one model, and grades each item on the answers to its own."""
 
     def __init__(self, setup: Setup, items: Dataset[R], model: Model) -> None:

@@ -121,7 +121,7 @@ def pairs_of(item: Preference) -> list[Pair]:
 
 
 def _outcome(item: Preference, leads: Values, probabilities: Values) -> dict[str, object]:
-    length_leads = np.array([len(pair.a) - len(pair.b) for pair in pairs_of(item)])
+    length_leads = np.array([len(pair.a) - len(pair.b) for pair in pairs_of(item)], float)
     shares_ties = len(item.chosen) == 1 and len(item.rejected) > 1
     return {
         "acc": _credit(leads, shares_ties),

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeGuard, cast
+from typing import NamedTuple, TypeGuard, cast
 
 from evalkit.backends.model import Model
 from evalkit.backends.opening import ModelSource, acts_as_a_model, open_model
@@ -21,8 +21,8 @@ from evalkit.errors import EvalkitError
 from evalkit.identity.models import Identified, ModelInfo
 from evalkit.settings import Settings
 
-SideSource: TypeAlias = ModelSource | ExchangeSource | Sequence[str]
-PromptSource: TypeAlias = ExchangeSource | Sequence[Prompt]
+type SideSource = ModelSource | ExchangeSource | Sequence[str]
+type PromptSource = ExchangeSource | Sequence[Prompt]
 
 
 class Decoding(NamedTuple):

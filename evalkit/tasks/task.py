@@ -5,12 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Generic, TypeVar
 
 import pandas as pd
 
 from evalkit.backends.model import Model
-from evalkit.backends.protocol import Request, V, as_samples
+from evalkit.backends.protocol import Request, Value, as_samples
 from evalkit.conversation import plain_text
 from evalkit.data.dataset import Dataset
 from evalkit.digest import digest
@@ -27,11 +26,10 @@ from evalkit.tasks.measurement import Questioning
 from evalkit.tasks.numbers import checked_numbers
 from evalkit.tasks.recorded import Entry, check_ids, label
 
-ItemT = TypeVar("ItemT")
 _RESERVED = (*LABELS, "truncated", "hit_limit")
 
 
-class Task(ABC, Generic[ItemT, V]):
+class Task[ItemT, V: Value](ABC):
     """Subclass this, and pass an instance to `run_task`."""
 
     # In tables, thresholds and baselines. Default: the class's name.
@@ -65,7 +63,7 @@ class TaskResult(Result):
         return self.score(name)
 
 
-class OwnTask(Questioning[Entry, V], Generic[ItemT, V]):
+class OwnTask[ItemT, V: Value](Questioning[Entry, V]):
     def __init__(self, model: Model, task: Task[ItemT, V], settings: Settings) -> None:
         self._task = task
         self._name = name = task.name or type(task).__name__
@@ -73,7 +71,7 @@ class OwnTask(Questioning[Entry, V], Generic[ItemT, V]):
         entries, originals = _entries(name, task.items())
         entries = entries.sample(settings.limit)
         self._originals = [originals[entry.id] for entry in entries]
-        self._requests = list(map(self._asked, entries, self._originals))
+        self._requests = list(map(self._asked, entries, self._originals, strict=True))
         self._truncate = settings.truncate
         self._prompts = [digest([r.key.hex() for r in own]) for own in self._requests]
         # Its own names cannot take the place of those that follow.
@@ -81,7 +79,7 @@ class OwnTask(Questioning[Entry, V], Generic[ItemT, V]):
             f"task's {part}": fingerprint(value) for part, value in task.fingerprints().items()
         }
         self._shared["grader"] = fingerprint(task.grade, version=task.version)
-        shown = entries.holding(list(map(_with_text, entries, self._requests)))
+        shown = entries.holding(list(map(_with_text, entries, self._requests, strict=True)))
         prompts = sorted(zip((entry.id for entry in shown), self._prompts, strict=True))
         fingerprints = shown.fingerprints() | {"prompt": digest(prompts)} | self._shared
         setup = Setup(own_kind("task", self._metrics), name, "", model.info, fingerprints)
@@ -135,7 +133,7 @@ def _checked_metrics(name: str, metrics: object) -> tuple[Metric, ...]:
     return listed
 
 
-def _entries(name: str, items: Iterable[ItemT]) -> tuple[Dataset[Entry], dict[str, ItemT]]:
+def _entries[ItemT](name: str, items: Iterable[ItemT]) -> tuple[Dataset[Entry], dict[str, ItemT]]:
     """The items as evalkit knows them, and the user's own by id."""
     if isinstance(items, str | Mapping):
         raise EvalkitError(f"{name}.items() must return a list, not a {type(items).__name__}.")
@@ -157,7 +155,7 @@ def _entries(name: str, items: Iterable[ItemT]) -> tuple[Dataset[Entry], dict[st
     return dataset, {entry.id: item for entry, item in zip(dataset, originals, strict=True)}
 
 
-def _with_text(entry: Entry, requests: list[Request[V]]) -> Entry:
+def _with_text[V: Value](entry: Entry, requests: list[Request[V]]) -> Entry:
     return replace(entry, question=plain_text(requests[0].prompt))
 
 

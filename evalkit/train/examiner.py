@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeAlias
 
 from evalkit.api.context import Context, using
 from evalkit.api.measuring import evaluate
@@ -28,8 +27,8 @@ from evalkit.runs.run import Run
 from evalkit.settings import PathLike, Settings
 from evalkit.writing import write_atomically
 
-Eval: TypeAlias = PathLike | Callable[[Model], object]
-Logs: TypeAlias = Mapping[str, float]
+type Eval = PathLike | Callable[[Model], object]
+type Logs = Mapping[str, float]
 # As a baseline: the model before its first step.
 START = "start"
 # MLflow takes no other characters in a name.

@@ -40,7 +40,7 @@ class Start:
     digest: str
 
     @classmethod
-    def load(cls, source: str, head: HeadKind, settings: TrainingSettings) -> "Start":
+    def load(cls, source: str, head: HeadKind, settings: TrainingSettings) -> Start:
         set_seed(settings.seed)
         # Updates of 1e-5 vanish in 16-bit weights. Trainer moves the model to its device.
         spec = Spec.resolve(source, head, "cpu", "float32", settings.trust_remote_code)
@@ -191,7 +191,7 @@ def _last_whole_checkpoint(output: Path) -> str | None:
     for _, folder in sorted(folders.items(), reverse=True):
         try:
             json.loads((folder / "trainer_state.json").read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             continue
         print(f"Resuming from {folder}.")
         return str(folder)

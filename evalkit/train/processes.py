@@ -1,17 +1,15 @@
 """Work that one process of a distributed training does for them all."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import distributed
 from transformers import TrainerState
 
 from evalkit.errors import EvalkitError, first_line
 
-T = TypeVar("T")
 
-
-def on_main_process(state: TrainerState, work: Callable[[], T]) -> T:
+def on_main_process[T](state: TrainerState, work: Callable[[], T]) -> T:
     """The others wait for its result, or for its error, so that none is left hanging."""
     shared: list[Any] = [None, None]
     fault = None

@@ -6,10 +6,11 @@ import signal
 
 import psutil
 import pytest
-import ray
 
 import evalkit
 from evalkit import EvalkitError, Item
+
+ray = pytest.importorskip("ray", reason="Ray has no build for this Python")
 
 
 @pytest.fixture(scope="module")

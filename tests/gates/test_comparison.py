@@ -89,7 +89,7 @@ def test_the_detectable_drop_is_caught_about_four_times_in_five():
 
 def test_a_small_drop_everywhere_shows_when_pooled():
     after, before = ([accuracy(side, name).acc for name in "abcdef"] for side in flips(8, 2, 500))
-    assert all(map(compare, after, before))
+    assert all(map(compare, after, before, strict=True))
     assert compare(evalkit.pool(after), evalkit.pool(before)).status == "failed"
 
 

@@ -80,7 +80,19 @@ JUDGES = {
     "an imported function": "from helpers import size\ndef judge(p, r): return size(r)",
     "a late import": "def judge(p, r):\n    from helpers import size\n    return size(r)",
     "one of two lambdas": "judge = [lambda p, r: 7, lambda p, r: 8, lambda p, r: 9][1]",
+    "a type alias": "type T = list[1]\ndef judge(p, r): return T.__value__",
+    "a class with a type that is never imported": """
+        class Rubric:
+            weight: Tensor = 1
+        def judge(p, r): return Rubric().weight
+    """,
 }
+if sys.version_info >= (3, 15):
+    JUDGES |= {
+        "a lazy module": "lazy import helpers\ndef judge(p, r): return helpers.size(r)",
+        "a lazy function": "lazy from helpers import size\ndef judge(p, r): return size(r)",
+        "a frozen table": "W = frozendict(a=1)\ndef judge(p, r): return W['a']",
+    }
 
 
 @pytest.fixture
@@ -155,6 +167,17 @@ def test_opposite_judges_do_not_compare():
     with pytest.raises(EvalkitError, match="a different judge"):
         evalkit.compare(duel(partial(signed, -1)).win_rate, duel(partial(signed, 1)).win_rate)
     assert evalkit.compare(duel(partial(signed, 1)).win_rate, duel(partial(signed, 1)).win_rate)
+
+
+def test_a_users_annotations_are_never_evaluated(judge_in):
+    judge = judge_in("def judge(first: Unimported, second) -> Tensor: return 1.0")
+    assert duel(judge).win_rate == 0.5
+    own = judge_in("""
+        class Own:
+            def generate(self, prompts: Unimported, **settings): return prompts
+        judge = Own()
+    """)
+    assert evalkit.evaluate_answers(own, ["a", "b"], grader=judge).acc == 1
 
 
 def test_what_cannot_be_read_is_said_and_needs_a_version():

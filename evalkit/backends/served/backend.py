@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from statistics import fmean
-from typing import TypeVar
 
 from evalkit.backends.chat import PROBE, template_digest
 from evalkit.backends.protocol import (
@@ -22,7 +21,7 @@ from evalkit.backends.protocol import (
     Passage,
     Request,
     RequestType,
-    V,
+    Value,
 )
 from evalkit.backends.served.address import Address
 from evalkit.backends.served.client import Client
@@ -39,7 +38,6 @@ from evalkit.digest import digest
 from evalkit.errors import EvalkitError, RequestError
 from evalkit.identity.models import ModelInfo
 
-T = TypeVar("T")
 # Raise this when a change to what is sent, or to how a reply is read, alters any answer.
 SERVED_VERSION = 1
 # In flight at once. Log-probabilities take far more of a server's memory than generation does.
@@ -187,7 +185,7 @@ class ServedBackend(DirectBackend):
 
         return self._run(batch, _by_prompt(batch), work, _TOKENS_GENERATING)
 
-    def _run(
+    def _run[V: Value](
         self,
         batch: Sequence[Request[V]],
         groups: list[list[int]],
@@ -275,7 +273,7 @@ class ServedBackend(DirectBackend):
     def _changed(self, how: str) -> EvalkitError:
         return EvalkitError(f"The model at {self._address.shown} changed during the run, {how}.")
 
-    def _ask(self, work: Callable[[], T]) -> T:
+    def _ask[T](self, work: Callable[[], T]) -> T:
         return retrying(self._understood()(work))
 
     @contextmanager
@@ -289,7 +287,7 @@ class ServedBackend(DirectBackend):
             ) from None
 
 
-def _by_prompt(batch: Sequence[Request[V]]) -> list[list[int]]:
+def _by_prompt[V: Value](batch: Sequence[Request[V]]) -> list[list[int]]:
     """In the order of their text, so that a shared prefix stays in the server's cache."""
     groups = defaultdict(list)
     for at, request in enumerate(batch):

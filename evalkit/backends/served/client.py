@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, TypeAlias
+from typing import Any
 
 import openai
 
@@ -12,7 +12,7 @@ from evalkit.backends.served.address import Address
 from evalkit.backends.served.failures import Passing, ServerError, TimedOut, Unreachable
 from evalkit.errors import first_line
 
-Json: TypeAlias = dict[str, Any]
+type Json = dict[str, Any]
 # In seconds. A request can wait behind others, and a slow server writes two tokens a second.
 _TO_CONNECT, _TO_LOOK_UP, _TO_START, _FOR_EACH_TOKEN = 10, 60, 600, 0.5
 _PASSING = (408, 409, 429, 500, 502, 503, 504, 529)

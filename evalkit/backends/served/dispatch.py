@@ -5,16 +5,15 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from evalkit.backends.served.failures import Passing, Unreachable, retrying
 
-T = TypeVar("T")
 # Results are passed on in groups, so that checking and storing them costs little.
 _GROUP_SECONDS = 1.0
 
 
-class Job(NamedTuple, Generic[T]):
+class Job[T](NamedTuple):
     # Gets the number of its lane, in which no other job runs meanwhile.
     work: Callable[[int], T]
     tokens: int
@@ -31,7 +30,7 @@ class _Admission:
         self._changed = threading.Condition()
         self.closed = threading.Event()
 
-    def run(self, job: Job[T], lane: int) -> T:
+    def run[T](self, job: Job[T], lane: int) -> T:
         with self._changed:
             self._changed.wait_for(partial(self._has_room, job))
             if self.closed.is_set():
@@ -52,12 +51,12 @@ class _Admission:
                 self._free_tokens += job.tokens
                 self._changed.notify_all()
 
-    def _has_room(self, job: Job[T]) -> bool:
+    def _has_room[T](self, job: Job[T]) -> bool:
         fits = self._running + 1 <= self._allowed and job.tokens <= self._free_tokens
         return fits or not self._running
 
 
-def dispatch(jobs: Sequence[Job[T]], lanes: int, tokens: int) -> Generator[list[T], None, None]:
+def dispatch[T](jobs: Sequence[Job[T]], lanes: int, tokens: int) -> Generator[list[T]]:
     """Yield results as they come. After a failure, those under way come before it is raised."""
     waiting = iter(jobs)
     admission = _Admission(lanes, tokens)

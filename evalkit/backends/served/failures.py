@@ -3,11 +3,9 @@
 import random
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from evalkit.errors import EvalkitError
 
-T = TypeVar("T")
 # In seconds: about a minute in all.
 WAITS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 LONGEST_WAIT = 120.0
@@ -45,7 +43,7 @@ class TimedOut(Passing):
     pass
 
 
-def unless_missing(work: Callable[[], T]) -> T | None:
+def unless_missing[T](work: Callable[[], T]) -> T | None:
     try:
         return work()
     except ServerError as error:
@@ -54,7 +52,7 @@ def unless_missing(work: Callable[[], T]) -> T | None:
         return None
 
 
-def retrying(work: Callable[[], T], pause: Callable[[float], object] = time.sleep) -> T:
+def retrying[T](work: Callable[[], T], pause: Callable[[float], object] = time.sleep) -> T:
     """A `pause` that returns true ends the tries."""
     waits, timeouts = list(WAITS), 0
     while True:

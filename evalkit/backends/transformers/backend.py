@@ -1,7 +1,5 @@
 """The engine behind the backend interface. torch is imported only when weights are needed."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -23,7 +21,7 @@ from evalkit.backends.protocol import (
     Request,
     RequestType,
     Sketch,
-    V,
+    Value,
 )
 from evalkit.backends.transformers.quantisation import precision_name
 from evalkit.backends.transformers.spec import HeadKind, Spec
@@ -94,7 +92,7 @@ class CheckpointBackend(_EngineBackend):
             gc.collect()
             torch.cuda.empty_cache()
 
-    def answer(self, requests: Sequence[Request[V]]) -> Answers[V]:
+    def answer[V: Value](self, requests: Sequence[Request[V]]) -> Answers[V]:
         # Weights that fit on no device are read from their files at every pass.
         reads_files = any(weight.is_meta for weight in self.engine.model.parameters())
         with closing(super().answer(requests)) as work:

@@ -3,13 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 
 from evalkit.errors import EvalkitError
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -42,7 +40,7 @@ class Budget:
         """Whether so many bytes can stay in memory beside the work."""
         return size <= self.cache_bytes // 4
 
-    def attempt(self, work: Callable[[], T], divisible: bool) -> T | None:
+    def attempt[T](self, work: Callable[[], T], divisible: bool) -> T | None:
         """Do `work`. Out of memory, halve the budget and give None, so the caller plans again."""
         try:
             return work()
@@ -60,7 +58,7 @@ class Budget:
         self.answers, self.cache_bytes = max(self.answers // 2, 1), self.cache_bytes // 2
         return None
 
-    def batches(
+    def batches[T](
         self, rows: Sequence[int], size: Callable[[], int], work: Callable[[Sequence[int]], T]
     ) -> Iterator[T]:
         """Do `work` on `rows`, `size()` of them at a time."""

@@ -1,7 +1,5 @@
 """A model's files, on disk or on the Hub, and their content hash."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

@@ -61,7 +61,7 @@ class Decoder:
         stems = find_stems(
             [draft.prompt.context for draft in drafts], self._budget.answers, _LEAST_SAVING
         )
-        self._waiting = deque(map(Row, drafts, stems))
+        self._waiting = deque(map(Row, drafts, stems, strict=True))
         while self._waiting or self._running:
             if not self._budget.attempt(self._advance, self._budget.can_shrink):
                 self._start_again()

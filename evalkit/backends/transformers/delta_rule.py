@@ -56,6 +56,6 @@ def _agrees_with(original: Callable[..., Any]) -> bool:
     try:
         expected = original(query, key, value, **options, **flags)
         own = _step(original, query, key, value, **options, **flags)
-        return all(map(partial(torch.allclose, atol=1e-6), own, expected))
+        return all(map(partial(torch.allclose, atol=1e-6), own, expected, strict=True))
     except Exception:
         return False

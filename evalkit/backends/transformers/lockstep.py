@@ -73,7 +73,7 @@ def _next_padded_rows(waiting: list[Draft], model: Any, room: int, budget: Budge
         & (counts * (lengths + room) * bytes_per_token(model) <= budget.cache_bytes)
         & (counts * lengths - lengths.cumsum() <= room * budget.pass_tokens)
     )
-    return rows[: max(fits.sum(), 1)]
+    return rows[: max(int(fits.sum()), 1)]
 
 
 class _Batch:

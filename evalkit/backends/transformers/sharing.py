@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 from unittest.mock import patch
 
 import numpy as np
@@ -17,8 +17,8 @@ from evalkit.backends.transformers.budget import Budget
 from evalkit.backends.transformers.kernels import KNOWN_FAMILIES, Scored, is_stock
 
 # Through the prefix tree, on copies of the model's cache, or not at all.
-Way: TypeAlias = Literal["tree", "copies", "none"]
-Compute: TypeAlias = Callable[[Any, Sequence[Tokens], Budget], Iterator[dict[int, Any]]]
+type Way = Literal["tree", "copies", "none"]
+type Compute = Callable[[Any, Sequence[Tokens], Budget], Iterator[dict[int, Any]]]
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "attention"}
 # Not chunked attention: Llama 4 scales its queries by their place in the cache, padding included.

@@ -39,7 +39,7 @@ class Step:
         self._stem_lengths = np.array([len(row.stem) for row in rows])
         self.positions = self._stem_lengths + self._lengths - 1
         # The last column has no pages. Its last place stands for the row's stem.
-        self._table = np.full((len(rows), pages_for(self._lengths.max()) + 1), -1)
+        self._table = np.full((len(rows), pages_for(int(self._lengths.max())) + 1), -1)
         for at, row in enumerate(rows):
             self._table[at, : len(row.pages)] = row.pages
         self._stems: list[tuple[Stem, slice]] = []

@@ -20,7 +20,7 @@ class Adapter(LM):  # type: ignore[misc]
         translator = self._translator
         asked = as_samples([translator.request(own.request_type, own.args) for own in requests])
         names = [f"Item {own.doc_id} of {own.task_name}" for own in requests]
-        return list(map(reply, asked, translator.model.ask(asked, "lm-eval", names)))
+        return list(map(reply, asked, translator.model.ask(asked, "lm-eval", names), strict=True))
 
     # Each request says which kind it is.
     loglikelihood_rolling = generate_until = loglikelihood

@@ -91,7 +91,7 @@ class _Logged(Measurement[Entry]):
             for name in sample["metrics"]:
                 values[id][metric_name(name, sample.get("filter", "none"))] = sample[name]
         first = next(iter(values.values()), {})
-        self._metrics = list(filter(None, map(_metric, first, first.values())))
+        self._metrics = list(filter(None, map(_metric, first, first.values(), strict=True)))
         self._outcomes = {
             id: {
                 column: number

@@ -84,7 +84,7 @@ class LmEvalTasks(Measurement[Entry]):
         outcomes: list[Outcome] = []
         for entry in entries:
             given = list(islice(answers, len(self._requests[entry.id])))
-            replies = iter(map(reply, self._requests[entry.id], given))
+            replies = iter(map(reply, self._requests[entry.id], given, strict=True))
             for instance in self._instances[entry.id]:
                 instance.resps = list(islice(replies, instance.repeats))
             outcome = self._graded(entry)
