@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from contextlib import suppress
-from os.path import commonprefix
+from itertools import takewhile
 
 from evalkit.conversation import Message, Prompt, messages
 from evalkit.data.rows import Row
@@ -40,7 +40,8 @@ def is_transcript(value: object) -> bool:
 def split_transcripts(row: Row, one: str, other: str) -> tuple[list[Message], str, str]:
     """The turns that two `Human:` transcripts share, and answers that can quote a marker."""
     one, other = (f"\n\n{text.lstrip()}" for text in (one, other))
-    shared, marker, rest = commonprefix([one, other]).rpartition(_ASSISTANT)  # noqa: RUF071
+    alike = sum(takewhile(bool, map(str.__eq__, one, other, strict=False)))
+    shared, marker, rest = one[:alike].rpartition(_ASSISTANT)
     if not marker or _HUMAN in rest:
         raise row.error("the two conversations differ before their last turn")
     _, *parts = re.split(r"\n\n(Human|Assistant):", shared)
