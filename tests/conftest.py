@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 import torch
-from huggingface_hub import constants as hub_settings
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
 
@@ -20,8 +19,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
-# httpcore2 overflows on a timeout of over 24 days, which is how some set-ups say "no limit".
-hub_settings.HF_HUB_ETAG_TIMEOUT = min(hub_settings.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
 @pytest.fixture(autouse=True)

@@ -11,37 +11,57 @@ import re
 import site
 import sys
 import sysconfig
-import types
 import weakref
 from annotationlib import Format, call_evaluate_function, get_annotations
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import date, timedelta
 from enum import Enum
-from functools import cache, cached_property, partial
+from functools import Placeholder, cache, cached_property, partial
 from numbers import Number
 from pathlib import PurePath
+from string.templatelib import Interpolation, Template
 from types import (
     BuiltinFunctionType,
+    EllipsisType,
     FunctionType,
     MappingProxyType,
-    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
 )
-from typing import TypeAliasType
+from typing import TypeAliasType, get_args, get_origin
 from uuid import uuid4
 
 import numpy as np
 
 from evalkit.digest import digest
 from evalkit.identity.models import Identified, ModelInfo
+from evalkit.identity.parts import (
+    attributes_of,
+    defaults_of,
+    if_importable,
+    members_of,
+    resolved,
+    underlying,
+    without_addresses,
+)
 from evalkit.identity.source import Code
 
 _UNVERIFIED = " unverified: "
 _THIS_PROCESS = uuid4().hex
-_SHOWN_BY_REPR = (Number, bytes, range, slice, date, timedelta, PurePath)
+_SHOWN_BY_REPR = (
+    Number,
+    bytes,
+    range,
+    slice,
+    date,
+    timedelta,
+    PurePath,
+    EllipsisType,
+    type(Placeholder),
+)
+_NAMING_MODULES = ("annotationlib", "operator", "types", "typing")
 _tokens: dict[int, tuple[Callable[[], object], str]] = {}
 # Working state as it was first seen, by its owner's token and its name, with what was unseen in it.
 _first_sights: dict[tuple[str, str], tuple[str, set[str]]] = {}
@@ -108,8 +128,15 @@ class _Walk:
                 return sorted(digest(self.described(part)) for part in value)
             case dict() | MappingProxyType():
                 return self.described(list(value.items()))
+            case Template():
+                return self.described(list(value))
+            case Interpolation():
+                return self.described([value.value, value.conversion, value.format_spec])
+            # These two are new in Python 3.15.
             case Mapping() if type(value).__name__ == "frozendict":
                 return self.described(dict(value))
+            case _ if repr(type(value)) == "<class 'sentinel'>":
+                return repr(value)
             case re.Pattern():
                 return [repr(value.pattern), value.flags]
             case logging.Logger():
@@ -147,21 +174,25 @@ class _Walk:
             case FunctionType():
                 return self._function(value)
             case ModuleType():
-                return self._module(value, vars(value))
+                return self._whole_module(value)
+            case _ if get_origin(value):
+                return self.described([get_origin(value), get_args(value)])
             case type():
                 return self._class(value)
             case TypeAliasType():
-                return call_evaluate_function(value.evaluate_value, Format.STRING)
+                return self.described(
+                    call_evaluate_function(value.evaluate_value, Format.FORWARDREF)
+                )
             case SimpleNamespace():
                 return self.described(vars(value))
         if self._is_own(type(value)):
             if callable(value) and isinstance(value.__call__, MethodType):
                 return self._method(value.__call__)
-            return self.described([type(value), _attributes(value)])
+            return self.described([type(value), attributes_of(value)])
         if (wrapped := inspect.getattr_static(value, "__wrapped__", None)) is not None:
             return self.described(wrapped)
-        if type(value).__module__ in ("typing", "types", "operator") or _is_named_routine(value):
-            return re.sub(" at 0x[0-9a-f]+", "", repr(value))
+        if type(value).__module__ in _NAMING_MODULES or _is_named_routine(value):
+            return without_addresses(value)
         return self.unseen(value, f"a {type(value).__name__}")
 
     def _function(self, function: FunctionType) -> object:
@@ -173,14 +204,21 @@ class _Walk:
                 reached[name] = cell.cell_contents
         # A decorator's wrapper borrows the name and the module of what it wraps.
         if not self._is_own_module(function.__globals__.get("__name__", "")):
-            wrapped = getattr(function, "__wrapped__", None)
+            # `singledispatch` keeps its cases in a registry.
+            wrapped = getattr(function, "registry", None) or getattr(function, "__wrapped__", None)
             return self.described([_package(function), function.__qualname__, wrapped or reached])
         code = Code.of(function)
         reached |= {
-            name: _resolved(function.__globals__[name])
+            name: resolved(function.__globals__[name])
             for name in code.global_names & function.__globals__.keys()
             # pytest gives the helpers of its rewritten asserts names that code cannot have.
             if name.isidentifier()
+        }
+        written = {name.partition(".")[2] for name in code.written}
+        reached |= {
+            f".{name}": value
+            for name, value in vars(function).items()
+            if not name.startswith("__") and name not in written
         }
         for name in code.imports:
             reached[f"import {name}"] = self._imported(name, function)
@@ -197,7 +235,7 @@ class _Walk:
 
     def _reached(self, function: FunctionType, code: Code, name: str, value: object) -> object:
         if isinstance(value, ModuleType):
-            return self._module(value, code.names)
+            return self._module(name, value, code)
         if name in code.written:
             return self._working_state(function, name, value, code.keys_read)
         return self.described(value)
@@ -224,14 +262,14 @@ class _Walk:
         """The method, and those parts of its object that it uses, directly or through others."""
         owner = method.__self__
         classes = list(filter(self._is_own, type(owner).__mro__))
-        state = _attributes(owner)
-        available = [state, *map(_members, classes)]
+        state = attributes_of(owner)
+        available = [state, *map(members_of, classes)]
         used: dict[str, list[object]] = {}
         written: set[str] = set()
         keys_read: set[str] = set()
         waiting: list[object] = [method.__func__]
         while waiting:
-            if function := _underlying(waiting.pop()):
+            if function := underlying(waiting.pop()):
                 code = Code.of(function)
                 written |= {name.split(".")[1] for name in code.written if name.count(".") == 1}
                 keys_read |= code.keys_read
@@ -254,30 +292,45 @@ class _Walk:
             return self.described(list(cls))
         annotations = get_annotations(cls, format=Format.FORWARDREF)
         fields = {name: str(kind) for name, kind in annotations.items()}
-        return self.described([cls.__name__, cls.__bases__, fields, _members(cls)])
+        return self.described(
+            [cls.__name__, cls.__bases__, fields, members_of(cls), *defaults_of(cls)]
+        )
 
-    def _module(self, module: ModuleType, names: Iterable[str], depth: int = 3) -> object:
+    def _module(self, called: str, module: ModuleType, code: Code, depth: int = 3) -> object:
         """Only what the code names, so that the rest of a file of helpers is free to change."""
         if not self._is_own_module(module.__name__) or not depth:
             return module.__name__
-        members = vars(module)
-        named = {name: _resolved(members[name]) for name in sorted(names) if name in members}
+        if code.passed_on & {called, module.__name__.rpartition(".")[2]}:
+            return self.described(module)
+        # By `getattr`, because a lazy submodule or export is no member until it is asked for.
+        named = {
+            name: if_importable(partial(getattr, module, name))
+            for name in sorted(code.names)
+            if not name.startswith("__")
+        }
         return {
-            name: self._module(value, names, depth - 1)
+            name: self._module(name, value, code, depth - 1)
             if isinstance(value, ModuleType)
             else self.described(value)
             for name, value in named.items()
-            if not name.startswith("__")
+            if value is not None
+        }
+
+    def _whole_module(self, module: ModuleType) -> object:
+        if not self._is_own_module(module.__name__):
+            return module.__name__
+        return {
+            name: self.described(resolved(value))
+            for name, value in sorted(vars(module).items())
+            if name == "__getattr__" or (name.isidentifier() and not name.startswith("__"))
         }
 
     def _imported(self, name: str, function: FunctionType) -> object:
         package = name.partition(".")[0]
         if package and not self._is_own_module(package):
             return name
-        try:
-            return importlib.import_module(name, function.__globals__.get("__package__"))
-        except ImportError:
-            return f"no {name}"
+        home = function.__globals__.get("__package__")
+        return if_importable(partial(importlib.import_module, name, home))
 
     def _is_own(self, cls: type) -> bool:
         return self._is_own_module(cls.__module__)
@@ -309,47 +362,8 @@ def _package(value: object) -> str:
     return (getattr(named, "__module__", None) or "builtins").partition(".")[0]
 
 
-def _resolved(value: object) -> object:
-    """What a lazy import stands for, so that its first use changes no fingerprint."""
-    if sys.version_info >= (3, 15) and isinstance(value, types.LazyImportType):
-        with suppress(ImportError):
-            return value.resolve()
-    return value
-
-
 def _is_named_routine(value: object) -> bool:
     return isinstance(value, np.ufunc) or inspect.ismethoddescriptor(value)
-
-
-def _underlying(member: object) -> FunctionType | None:
-    match member:
-        case property(fget=inner) | cached_property(func=inner) | classmethod(__func__=inner):
-            member = inner
-    function = inspect.unwrap(member) if isinstance(member, FunctionType) else None
-    return function if isinstance(function, FunctionType) else None
-
-
-def _attributes(value: object) -> dict[str, object]:
-    slots = [
-        name
-        for cls in type(value).__mro__
-        for name, member in vars(cls).items()
-        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
-    ]
-    own = getattr(value, "__dict__", {}) | {name: getattr(value, name) for name in slots}
-    return dict(sorted(own.items()))
-
-
-def _members(cls: type) -> dict[str, object]:
-    """Without what Python and `dataclass` add, which changes with their version."""
-
-    def is_written_out(name: str, member: object) -> bool:
-        if name.startswith("__") and name != "__call__":
-            function = _underlying(member)
-            return bool(function and function.__name__ == name and Code.of(function).has_source)
-        return name != "_abc_impl" and not isinstance(member, MemberDescriptorType)
-
-    return {name: member for name, member in vars(cls).items() if is_written_out(name, member)}
 
 
 def _token(value: object) -> str:
@@ -360,6 +374,6 @@ def _token(value: object) -> str:
         try:
             reference = weakref.ref(value)
         except TypeError:
-            reference = partial(lambda kept: kept, value)
+            reference = lambda: value  # noqa: E731
         known = _tokens[id(value)] = reference, uuid4().hex
     return known[1]

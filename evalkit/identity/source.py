@@ -37,6 +37,8 @@ class Code:
     outside_inputs: frozenset[str]
     # Whether it can reach attributes of its first argument without naming them.
     passes_self_on: bool
+    # Names of which it can do so, as `helpers` in `getattr(helpers, name)`.
+    passed_on: frozenset[str]
 
     @classmethod
     def of(cls, function: FunctionType) -> Self:
@@ -44,6 +46,7 @@ class Code:
         definitions = _definitions(function)
         nodes = [node for definition in definitions for node in ast.walk(definition)]
         names = frozenset(name for code in codes for name in code.co_names)
+        passed_on = _passed_on(nodes) if nodes else names
         text = "\n".join(map(ast.unparse, definitions))
         # Two lambdas on one line have the same source, and code typed at a prompt has none.
         if len(definitions) != 1:
@@ -62,7 +65,8 @@ class Code:
             keys_read=_keys_read(nodes),
             imports=tuple(name for node in nodes for name in _imported_by(node)),
             outside_inputs=_outside_inputs(nodes) if nodes else names & {*_OUTSIDE, "open"},
-            passes_self_on=not nodes or _passes_on(nodes, function.__code__.co_varnames[:1]),
+            passes_self_on=not nodes or not passed_on.isdisjoint(function.__code__.co_varnames[:1]),
+            passed_on=passed_on,
         )
 
 
@@ -173,9 +177,10 @@ def _reads(opening: ast.Call) -> bool:
     )
 
 
-def _passes_on(nodes: list[ast.AST], first_argument: tuple[str, ...]) -> bool:
-    owners = {id(node.value) for node in nodes if isinstance(node, ast.Attribute)}
-    return any(
-        isinstance(node, ast.Name) and node.id in first_argument and id(node) not in owners
-        for node in nodes
-    )
+def _passed_on(nodes: list[ast.AST]) -> frozenset[str]:
+    owners = {id(n.value) for n in nodes if isinstance(n, ast.Attribute) and n.attr != "__dict__"}
+    whole = [node for node in nodes if id(node) not in owners]
+    names = {node.id for node in whole if isinstance(node, ast.Name)}
+    names |= {node.attr for node in whole if isinstance(node, ast.Attribute)}
+    renamed = [node for node in nodes if isinstance(node, ast.alias) and node.asname in names]
+    return frozenset(names | {node.name.rpartition(".")[2] for node in renamed})

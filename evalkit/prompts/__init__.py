@@ -120,6 +120,15 @@ def prompt_label(
     return "+".join([name, *filter(variants.get, variants)])
 
 
+def name_or_text(prompt: object) -> str:
+    if not isinstance(prompt, str | os.PathLike):
+        raise EvalkitError(
+            "A prompt is a name, a Jinja file or a Jinja template's text, not "
+            f"{type(prompt).__name__}."
+        )
+    return os.fspath(prompt)
+
+
 def open_prompt(
     prompt: PathLike | Renderer,
     settings: Settings,
@@ -129,7 +138,7 @@ def open_prompt(
 ) -> Renderer:
     """A built-in prompt by name, a Jinja file, or a template's own text."""
     if not isinstance(prompt, Renderer):
-        prompt = _renderer(os.fspath(prompt), settings.project)
+        prompt = _renderer(name_or_text(prompt), settings.project)
         prompt = replace(
             prompt, shots=settings.shots or 0, chat=bool(settings.chat), system=settings.system
         )

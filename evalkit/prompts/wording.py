@@ -16,7 +16,13 @@ from evalkit.data.rows import column_key
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError, first_line
 from evalkit.identity.files import file_name
-from evalkit.prompts import SANDBOX, TEMPLATE_SUFFIXES, compile_template, read_template
+from evalkit.prompts import (
+    SANDBOX,
+    TEMPLATE_SUFFIXES,
+    compile_template,
+    name_or_text,
+    read_template,
+)
 from evalkit.settings import PathLike
 
 # What a result's prompt is called, unless a template names it.
@@ -42,7 +48,7 @@ class RowTemplate:
     @classmethod
     def open(cls, source: PathLike, project: Path) -> Self:
         """A Jinja file, or a template's own text."""
-        text = os.fspath(source)
+        text = name_or_text(source)
         if "{{" in text:
             return cls(f"template-{digest(text)[:6]}", text)
         if not os.path.isfile(text):  # noqa: PTH113

@@ -11,7 +11,8 @@ from evalkit.backends.model import Model
 from evalkit.backends.opening import ModelSource, acts_as_a_model, open_model
 from evalkit.backends.protocol import Answer, Generate
 from evalkit.backends.served.address import is_url
-from evalkit.backends.transformers.checkpoint import BASE, holds_model, is_hub_model
+from evalkit.backends.transformers.checkpoint import BASE, holds_model
+from evalkit.backends.transformers.hub import is_hub_model
 from evalkit.conversation import Prompt, with_system
 from evalkit.data.dataset import Dataset
 from evalkit.data.exchanges import Exchange, ExchangeSource, read_exchanges
@@ -127,7 +128,7 @@ def names_a_model(reference: SideSource, settings: Settings) -> bool:
     try:
         read_exchanges(name, settings)
     except EvalkitError:
-        return is_hub_model(name)
+        return is_hub_model(name.partition(BASE)[0])
     return False
 
 

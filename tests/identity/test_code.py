@@ -16,6 +16,13 @@ from evalkit.identity.fingerprint import fingerprint, unverified
 
 REFERENCES = {f"Say {n}": "xx" for n in range(20)}
 HELPERS = "def size(text):\n    return len(text) * 1\n\ndef unused():\n    return 5\n"
+PACKAGE = """
+def __getattr__(name):
+    if name != "size":
+        raise AttributeError(name)
+    from .sub import size
+    return size
+"""
 JUDGES = {
     "a helper": "def helper(t): return len(t) * 1\ndef judge(p, r): return helper(r)",
     "a constant": "SCALE = {'x': [1]}\ndef judge(p, r): return SCALE['x']",
@@ -80,6 +87,64 @@ JUDGES = {
     "an imported function": "from helpers import size\ndef judge(p, r): return size(r)",
     "a late import": "def judge(p, r):\n    from helpers import size\n    return size(r)",
     "one of two lambdas": "judge = [lambda p, r: 7, lambda p, r: 8, lambda p, r: 9][1]",
+    "a module passed on": "import helpers\ndef judge(p, r): return getattr(helpers, p)(r)",
+    "a package's late export": "import package\ndef judge(p, r): return package.size(r)",
+    "a function's attribute": "def judge(p, r): return judge.scale\njudge.scale = 1",
+    "a default in a slot": """
+        import dataclasses
+        @dataclasses.dataclass(slots=True)
+        class Rubric:
+            weight: float = 1
+        def judge(p, r): return Rubric().weight
+    """,
+    "a default's factory": """
+        import dataclasses
+        @dataclasses.dataclass
+        class Rubric:
+            weights: list = dataclasses.field(default_factory=lambda: [1])
+        def judge(p, r): return Rubric().weights[0]
+    """,
+    "an attrs default": """
+        import attrs
+        @attrs.define
+        class Rubric:
+            weight: float = 1
+        def judge(p, r): return Rubric().weight
+    """,
+    "a nested pydantic limit": """
+        import pydantic
+        class Part(pydantic.BaseModel):
+            size: int = pydantic.Field(ge=1)
+        class Reply(pydantic.BaseModel):
+            parts: list[Part]
+        def judge(p, r): return bool(Reply.model_validate_json(r))
+    """,
+    "a named tuple": """
+        import typing
+        class Rubric(typing.NamedTuple):
+            weight: float = 1
+        def judge(p, r): return Rubric().weight
+    """,
+    "a generic class": """
+        class Rubric[T]:
+            def weight(self): return 1
+        OfNumbers = Rubric[int]
+        def judge(p, r): return OfNumbers().weight()
+    """,
+    "a dispatched case": """
+        import functools
+        @functools.singledispatch
+        def size(value): return 0
+        @size.register
+        def _(value: str): return 1
+        def judge(p, r): return size(r)
+    """,
+    "a placeholder": """
+        from functools import Placeholder, partial
+        def scaled(p, n, r): return n
+        judge = partial(scaled, Placeholder, 1)
+    """,
+    "a t-string": "N = 1\nTEXT = t'{N}'\ndef judge(p, r): return TEXT.values[0]",
     "a type alias": "type T = list[1]\ndef judge(p, r): return T.__value__",
     "a class with a type that is never imported": """
         class Rubric:
@@ -91,19 +156,27 @@ if sys.version_info >= (3, 15):
     JUDGES |= {
         "a lazy module": "lazy import helpers\ndef judge(p, r): return helpers.size(r)",
         "a lazy function": "lazy from helpers import size\ndef judge(p, r): return size(r)",
+        "a lazy submodule": "lazy import package.sub\ndef judge(p, r): return package.sub.size(r)",
+        "a sentinel": "NONE = sentinel('1')\ndef judge(p, r): return r is NONE",
         "a frozen table": "W = frozendict(a=1)\ndef judge(p, r): return W['a']",
     }
 
 
+def helper_files(helpers):
+    return {"helpers.py": helpers, "package/__init__.py": PACKAGE, "package/sub.py": helpers}
+
+
 @pytest.fixture
 def judge_in(tmp_path, monkeypatch):
+    (tmp_path / "package").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def judge_in(code, helpers=HELPERS):
-        for name, text in (("judging", dedent(code)), ("helpers", helpers)):
-            (tmp_path / f"{name}.py").write_text(text)
-            os.utime(tmp_path / f"{name}.py", ns=(0, next(times)))
+        for file, text in (helper_files(helpers) | {"judging.py": dedent(code)}).items():
+            (tmp_path / file).write_text(text)
+            os.utime(tmp_path / file, ns=(0, next(times)))
+        for name in ("judging", "helpers", "package", "package.sub"):
             monkeypatch.delitem(sys.modules, name, raising=False)
         importlib.invalidate_caches()
         return importlib.import_module("judging").judge
@@ -116,15 +189,16 @@ def judge_in(tmp_path, monkeypatch):
 def test_an_edit_to_anything_it_reaches_changes_it_and_nothing_else_does(judge_in, code):
     first = fingerprint(judge_in(code))
     assert not unverified(first)
-    assert (
-        fingerprint(judge_in(f"# Moved down.\n\n{dedent(code)}", HELPERS.replace("5", "6")))
-        == first
-    )
+    moved = judge_in(f"# Moved down.\n\n{dedent(code)}", HELPERS.replace("5", "6"))
+    # Code that passes a module on can reach all of it.
+    assert (fingerprint(moved) == first) == ("getattr(helpers" not in code)
     assert fingerprint(judge_in(code.replace("1", "2"), HELPERS.replace("1", "2"))) != first
 
 
 def test_it_is_the_same_in_every_process(tmp_path):
-    (tmp_path / "helpers.py").write_text(HELPERS)
+    (tmp_path / "package").mkdir()
+    for file, text in helper_files(HELPERS).items():
+        (tmp_path / file).write_text(text)
     for number, code in enumerate(JUDGES.values()):
         (tmp_path / f"judge{number}.py").write_text(dedent(code))
     script = (
@@ -138,6 +212,15 @@ def test_it_is_the_same_in_every_process(tmp_path):
         for seed in "12"
     ]
     assert printed[0] == printed[1]
+
+
+def test_a_module_that_it_never_reaches_cannot_skip_the_test(judge_in):
+    code = "def judge(p, r):\n    if not r:\n        import helpers\n    return 1"
+    judge = judge_in(code, "import pytest\npytest.importorskip('not_installed')")
+    try:
+        assert not unverified(fingerprint(judge))
+    except pytest.skip.Exception:
+        pytest.fail("It was skipped.")
 
 
 def test_what_it_writes_as_it_runs_is_left_out(judge_in):

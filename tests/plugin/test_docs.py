@@ -34,7 +34,7 @@ def examples(pytester, checkpoint, ruined, tmp_path, monkeypatch):
     judge = tiny.save(tmp_path / "judge", tiny.classifier())
     stand_ins = {"HuggingFaceTB/SmolLM2-135M": ruined, "your/reward-model": judge}
     monkeypatch.setattr(
-        "evalkit.backends.transformers.checkpoint._download",
+        "evalkit.backends.transformers.checkpoint.download",
         lambda name, _: stand_ins.get(name, checkpoint),
     )
     hub.write(

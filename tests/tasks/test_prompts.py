@@ -92,3 +92,10 @@ def test_an_item_is_never_among_its_own_examples():
 
 def test_the_hash_behind_ids_samples_and_baselines_is_pinned():
     assert digest("evalkit", [1, {"b": 2, "a": "é"}]) == "d2773def7f59cf0a55ae834917327e4c"
+
+
+def test_a_t_string_is_no_prompt(checkpoint):
+    with pytest.raises(evalkit.EvalkitError, match="template's text, not Template"):
+        evalkit.evaluate(checkpoint, "starter", t"{checkpoint}")
+    with pytest.raises(evalkit.EvalkitError, match="template's text, not Template"):
+        evalkit.evaluate_answers(checkpoint, "starter_sums", prompt=t"{checkpoint}")

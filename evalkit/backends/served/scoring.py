@@ -11,7 +11,7 @@ from evalkit.backends.protocol import is_log_probability
 from evalkit.backends.served.failures import ServerError, unless_missing
 from evalkit.backends.served.server import Server
 from evalkit.backends.tokens import Encoder
-from evalkit.backends.transformers.checkpoint import tokenizer_file
+from evalkit.backends.transformers.hub import tokenizer_file
 from evalkit.conversation import Message
 from evalkit.errors import EvalkitError, first_line
 

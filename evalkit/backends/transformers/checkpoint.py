@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,14 @@ from typing import Any
 import xxhash
 from safetensors import SafetensorError, safe_open
 
+from evalkit.backends.transformers.hub import BYSTANDERS, TEXT, WEIGHTS, download
 from evalkit.digest import digest
-from evalkit.errors import EvalkitError, first_line
+from evalkit.errors import EvalkitError
 from evalkit.settings import Uncaptured
 
-_TEXT = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.tiktoken", "*.py")
-_WEIGHTS = ("*.safetensors", "*.bin")
 BASE = ":base="
 _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 _LAYOUTS = ("adapter_config.json", "model.safetensors", "model.safetensors.index.json")
-# Often saved beside the weights, and of no effect on any score.
-_BYSTANDERS = ("trainer_state.json", "*results.json", "training_args.bin", "optimizer*", "evalkit*")
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Checkpoint:
         source, _, named_base = source.partition(BASE)
         folder = Path(source).expanduser()
         _check_is_no_file(source, folder)
-        folder = folder.resolve() if folder.is_dir() else _download(source, uncaptured)
+        folder = folder.resolve() if folder.is_dir() else download(source, uncaptured)
         if not holds_model(folder):
             raise EvalkitError(
                 f"{source} has no config.json or adapter_config.json. Name the folder that "
@@ -195,24 +192,14 @@ def _check_saved_once(source: str, folder: Path) -> None:
 
 
 def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
-    files = {file for pattern in (*_TEXT, *_WEIGHTS) for file in folder.glob(pattern)}
-    wanted = sorted(file for file in files if not any(map(file.match, _BYSTANDERS)))
+    files = {file for pattern in (*TEXT, *WEIGHTS) for file in folder.glob(pattern)}
+    wanted = sorted(file for file in files if not any(map(file.match, BYSTANDERS)))
     return {file: (file.stat().st_size, file.stat().st_ctime_ns) for file in wanted}
 
 
 def _hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-
-
-def tokenizer_file(source: str) -> Path:
-    """Of a folder or a Hub id, without its weights."""
-    from huggingface_hub import hf_hub_download
-
-    if (path := Path(source).expanduser()).exists():
-        return path if path.is_file() else path / "tokenizer.json"
-    name, _, revision = source.partition("@")
-    return Path(hf_hub_download(name, "tokenizer.json", revision=revision or None))
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -229,55 +216,3 @@ def _base_source(source: str, folder: Path) -> str:
         raise EvalkitError(f'{source} does not name its base model. Add "{BASE}FOLDER" to it.')
     pinned = config.get("revision") and not Path(base).is_dir()
     return f"{base}@{config['revision']}" if pinned else base
-
-
-def is_hub_model(source: str) -> bool:
-    from huggingface_hub import hf_hub_download
-
-    name, _, revision = source.partition(BASE)[0].partition("@")
-    for config in ("config.json", "adapter_config.json"):
-        with suppress(Exception):
-            return bool(hf_hub_download(name, config, revision=revision or None))
-    return False
-
-
-def _download(source: str, uncaptured: Uncaptured) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
-
-    name, _, revision = source.partition("@")
-    try:
-        is_new = not try_to_load_from_cache(
-            name, "tokenizer_config.json", revision=revision or None
-        )
-        for weights in _WEIGHTS:
-            with uncaptured() if is_new else disable_progress_bars():
-                snapshot = snapshot_download(
-                    name,
-                    revision=revision or None,
-                    allow_patterns=[*_TEXT, weights],
-                    ignore_patterns=["*/*", "consolidated*", *_BYSTANDERS],
-                )
-            if any(Path(snapshot).glob(weights)):
-                break
-    except Exception as error:
-        # transformers caches only the files that it read, which are enough but not all.
-        if folder := _cached(name, revision or None):
-            return folder
-        raise EvalkitError(
-            f"{source} is not a folder, and the Hub did not give it ({first_line(error)}). Check "
-            "the spelling and the network. For a gated or private model, run `hf auth login`."
-        ) from error
-    return Path(snapshot)
-
-
-def _cached(name: str, revision: str | None) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    for config in ("adapter_config.json", "config.json"):
-        # A name that is no Hub id is refused here too.
-        with suppress(ValueError):
-            if isinstance(file := try_to_load_from_cache(name, config, revision=revision), str):
-                folder = Path(file).parent
-                return folder if any(any(folder.glob(kind)) for kind in _WEIGHTS) else None
-    return None
