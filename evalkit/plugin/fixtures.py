@@ -1,5 +1,6 @@
 """The fixtures that eval files use."""
 
+import atexit
 import gc
 import os
 from collections.abc import Iterator
@@ -62,6 +63,8 @@ def model(request: pytest.FixtureRequest, _evalkit_model: None) -> Model:
     # A cached run would otherwise spend a quarter of its time in the garbage collector, tracing
     # the objects that imports made.
     gc.freeze()
+    # Or triton, which torch imports, ends the run with pages of complaints about leaked objects.
+    atexit.register(gc.unfreeze)
     session.outbox.models += filter(None, [model_json(loaded.info)])
     return loaded
 

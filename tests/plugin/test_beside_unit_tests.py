@@ -95,3 +95,9 @@ def test_a_driver_with_no_gpu_keeps_the_reward_model(project, checkpoint, tmp_pa
     project.makepyfile(test_it="def test_it(reward_model): assert reward_model.score(['a'], ['b'])")
     options = f"--model={checkpoint}", f"--reward-model={judge}", "--replicas=2", "--device=cuda"
     project.runpytest("test_it.py", *options).assert_outcomes(passed=1)
+
+
+def test_a_run_ends_with_no_complaint_of_leaks(evals):
+    result = evals("--measure", isolated=True)
+    assert result.ret == 0
+    assert "leaked" not in result.stderr.str()
