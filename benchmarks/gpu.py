@@ -94,10 +94,9 @@ def main() -> None:
     print(
         f"float32, by {model.backend.engine.way}: within {largest:.1e} of the loop (target: 1e-3)"
     )
-    own = model.generate(prompts[::64], max_new_tokens=NEW_TOKENS, chat=False)
-    same = sum(
-        map(str.__eq__, own, padded_generation(built, tokenizer, prompts[::64], 1), strict=True)
-    )
+    checked = prompts[:: max(len(prompts) // 8, 1)]
+    own = model.generate(checked, max_new_tokens=NEW_TOKENS, chat=False)
+    same = sum(map(str.__eq__, own, padded_generation(built, tokenizer, checked, 1), strict=True))
     print(f"float32: {same} of {len(own)} greedy answers are transformers' own")
 
     model = evalkit.load_model(built.bfloat16(), tokenizer=tokenizer)

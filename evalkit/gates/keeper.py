@@ -71,7 +71,7 @@ class Keeper:
             if self.measuring:
                 return [], str(error).partition(". ")[0]
             raise
-        is_itself = all(map(self._is_itself, score.parts, counterparts, strict=False))
+        is_itself = all(map(self._is_itself, score.parts, counterparts, strict=True))
         return [] if is_itself else counterparts, ""
 
     def _is_itself(self, score: Score, counterpart: Score) -> bool:

@@ -4,6 +4,7 @@ What cannot be read, such as an API client, makes the hash "unverified": equal t
 process, and never to another run's. A stated version takes the hash's place.
 """
 
+import builtins
 import importlib.util
 import inspect
 import logging
@@ -13,7 +14,7 @@ import sys
 import sysconfig
 import weakref
 from annotationlib import Format, call_evaluate_function, get_annotations
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from datetime import date, timedelta
 from enum import Enum
@@ -50,6 +51,9 @@ from evalkit.identity.source import Code
 
 _UNVERIFIED = " unverified: "
 _THIS_PROCESS = uuid4().hex
+# Both are new in Python 3.15. Nothing is an instance of an empty tuple.
+_FROZENDICT, _SENTINEL = getattr(builtins, "frozendict", ()), getattr(builtins, "sentinel", ())
+_TABLES = (dict, MappingProxyType, _FROZENDICT)
 _SHOWN_BY_REPR = (
     Number,
     bytes,
@@ -60,6 +64,7 @@ _SHOWN_BY_REPR = (
     PurePath,
     EllipsisType,
     type(Placeholder),
+    _SENTINEL,
 )
 _NAMING_MODULES = ("annotationlib", "operator", "types", "typing")
 _tokens: dict[int, tuple[Callable[[], object], str]] = {}
@@ -126,17 +131,12 @@ class _Walk:
                 return [self.described(part) for part in value]
             case set() | frozenset():
                 return sorted(digest(self.described(part)) for part in value)
-            case dict() | MappingProxyType():
+            case _ if isinstance(value, _TABLES):
                 return self.described(list(value.items()))
             case Template():
                 return self.described(list(value))
             case Interpolation():
                 return self.described([value.value, value.conversion, value.format_spec])
-            # These two are new in Python 3.15.
-            case Mapping() if type(value).__name__ == "frozendict":
-                return self.described(dict(value))
-            case _ if repr(type(value)) == "<class 'sentinel'>":
-                return repr(value)
             case re.Pattern():
                 return [repr(value.pattern), value.flags]
             case logging.Logger():

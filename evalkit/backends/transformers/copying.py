@@ -22,9 +22,10 @@ from evalkit.backends.transformers.kernels import Scored, head_only_at, summed, 
 from evalkit.backends.transformers.plain import grouped, stacked
 from evalkit.backends.transformers.stems import find_stems
 
-# In tokens. A stem costs only passes here: its own, the contexts' and the answers'.
+# In tokens. A stem costs only passes here: its own, and those of its batch.
 _LEAST_SAVING = 64
-_PASSES_TO_SCORE = 3
+# One for the contexts and one for the answers.
+_BATCH_PASSES = 2
 # Of a batch's tokens, how many can go to making its contexts equally long.
 _WASTE = 0.1
 _LAST = (slice(None), slice(-1, None))
@@ -99,7 +100,7 @@ def log_likelihoods(
     """Each context is read once, and each of its answers on a copy of the cache."""
     questions = grouped(request.context.tobytes() for request in requests)
     contexts = [requests[own[0]].context for own in questions]
-    for stem, waiting in by_stem(model, contexts, budget, _PASSES_TO_SCORE, shortest_stem):
+    for stem, waiting in by_stem(model, contexts, budget, 1 + _BATCH_PASSES, shortest_stem):
         while waiting:
             batch = _next_batch(
                 [questions[at] for at in waiting[: budget.tokens]], requests, stem, budget
@@ -122,7 +123,7 @@ def _next_batch(
         waste += (length - shortest) * len(own)
         held += length * len(own)
         is_full = tokens > budget.tokens or held * bytes_per_token(stem.model) > budget.cache_bytes
-        if count and (is_full or waste > _WASTE * tokens + 2 * budget.pass_tokens):
+        if count and (is_full or waste > _WASTE * tokens + _BATCH_PASSES * budget.pass_tokens):
             return questions[:count]
     return questions
 

@@ -74,23 +74,18 @@ def _cached(name: str, revision: str | None) -> Path | None:
             file = _client().try_to_load_from_cache(name, config, revision=revision)
             if isinstance(file, str):
                 folder = Path(file).parent
-                has_weights = any(any(folder.glob(kind)) for kind in WEIGHTS)
-                return (
-                    folder if has_weights and not _lacks_settings(name, revision, folder) else None
-                )
+                return folder if _is_enough(folder, name, revision) else None
     return None
 
 
-def _lacks_settings(name: str, revision: str | None, folder: Path) -> bool:
+def _is_enough(folder: Path, name: str, revision: str | None) -> bool:
     """A download lists the model's files first, so one that broke off can be told."""
-    try:
-        listed = [
-            Path(file.path) for file in _client().get_cached_repo_tree(name, revision=revision)
-        ]
-    except _client().errors.CachedRepoTreeNotFoundError:
-        return False
+    client, listed = _client(), []
+    with suppress(client.errors.CachedRepoTreeNotFoundError):
+        listed = [Path(file.path) for file in client.get_cached_repo_tree(name, revision=revision)]
     settings = (file for file in listed if any(map(file.full_match, _SETTINGS)))
-    return not all((folder / file).exists() for file in settings)
+    has_weights = any(any(folder.glob(kind)) for kind in WEIGHTS)
+    return has_weights and all((folder / file).exists() for file in settings)
 
 
 def _client() -> ModuleType:

@@ -54,8 +54,10 @@ def way_to_share(model: Any, is_classifier: bool, budget: Budget) -> Way:
 
 def can_pad(model: Any, budget: Budget) -> bool:
     """Whether a model that shares by copies also generates rightly after padding."""
+    if not _layer_types(model) <= _PADDABLE_LAYERS:
+        return False
     agreeing = _trial_against(plain.log_likelihoods, model, _trial(model, False), budget)
-    return _layer_types(model) <= _PADDABLE_LAYERS and agreeing(padding.log_likelihoods)
+    return agreeing(padding.log_likelihoods)
 
 
 def _trial_against(
