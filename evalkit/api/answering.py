@@ -1,5 +1,6 @@
 """Scores of what a model writes."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -11,6 +12,7 @@ from evalkit.backends.opening import ModelSource, open_model
 from evalkit.backends.protocol import Generate
 from evalkit.data.problems import Problems, ProblemSource, read_problems
 from evalkit.data.responses import ResponseSource, read_responses
+from evalkit.data.source import Source
 from evalkit.errors import EvalkitError
 from evalkit.garbage import few_full_collections
 from evalkit.graders.base import Grader
@@ -78,6 +80,8 @@ def evaluate_answers(
     else:
         asked = [wording.prompt(problem, []) for problem in everything]
         saved = read_responses(cast(ResponseSource, model), everything, asked, settings)
+        if _is_one_source(model, data, settings):
+            problems = problems.holding([replace(own, is_logged=True) for own in problems])
         writer = Replaying(saved, problems, Generate("", stop=stop).stop, thinking)
         meaningful = ["thinking", "samples"] if samples == writer.samples else ["thinking"]
         if unused := [name for name in given if name not in meaningful]:
@@ -85,6 +89,13 @@ def evaluate_answers(
     shown = [replace(problem, prompt=wording.question(problem)) for problem in problems]
     task = Answering(writer, problems.holding(shown), marker)
     return collected(task, AnswerResult, settings.early_stop)
+
+
+def _is_one_source(answers: object, data: object, settings: Settings) -> bool:
+    if isinstance(answers, str | os.PathLike) and isinstance(data, str | os.PathLike):
+        one, other = (Source.parse(spec, settings).path for spec in (answers, data))
+        return bool(one and other and one.samefile(other))
+    return answers is data
 
 
 def _read(

@@ -49,6 +49,8 @@ class Problem(Record):
     solution: str = ""
     choices: Sequence[str] = ()
     style: Style = Style()
+    # Whether its row holds a model's answer too, which the other columns may then be about.
+    is_logged: bool = False
 
     @classmethod
     def of(cls, item: Item) -> Self:

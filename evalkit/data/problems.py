@@ -143,7 +143,7 @@ def _own(
     contents = [(problem.prompt, problem.answer) for problem in problems]
     notes = check_all_read(table, used, contents, "input", is_for_a_grader=graded is None)
     if set(table.present) & set(ABOUT_A_RESPONSE):
-        problems = _without_samples(problems)
+        problems = [replace(own, is_logged=True) for own in _without_samples(problems)]
     return source.dataset(problems, (*PUBLIC, *GENERATED), notes).select(source.categories)
 
 

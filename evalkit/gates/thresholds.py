@@ -15,7 +15,7 @@ from evalkit.results.outcomes import Outcomes
 from evalkit.results.score import Score
 from evalkit.results.setup import MODEL, Setup
 from evalkit.stats.paired import Rule
-from evalkit.tasks.kinds import built_in_metric
+from evalkit.tasks.kinds import built_in_metric, pass_at
 from evalkit.tasks.lm_eval import is_lm_eval, task_name
 
 FILE_NAME = "thresholds.toml"
@@ -74,6 +74,11 @@ class Thresholds:
         known = {ANY, VALUE, *BENCHMARKS, *made}
         strays = []
         for limit in self.limits:
+            is_beyond_samples = limit.metric.startswith("pass_at_") and limit.metric not in made
+            if is_beyond_samples and limit.data.name == ANY and pass_at(2).name in made:
+                strays.append(
+                    f"{FILE_NAME}: {limit.written} needs more samples than any eval took."
+                )
             if is_lm_eval((data := limit.data).name):
                 if not data.files and _is_no_task(task_name(data.name), results):
                     strays.append(

@@ -12,7 +12,7 @@ from evalkit.data.problem import Problem
 from evalkit.data.rows import column_key
 from evalkit.digest import digest
 from evalkit.errors import EvalkitError
-from evalkit.graders.base import Grader, Mark
+from evalkit.graders.base import UNREADABLE, Grader, Mark
 from evalkit.identity.fingerprint import fingerprint
 from evalkit.results.outcomes import Outcome
 from evalkit.results.result import Result
@@ -84,10 +84,10 @@ class Answering(Measurement[Problem]):
     def measure(self, rows: Sequence[int]) -> list[Outcome]:
         problems = [self.items[row] for row in rows]
         written = list(zip(problems, self._writer.write(problems, self.setup.title), strict=True))
-        whole = [(a.value, problem) for problem, own in written for a in own if not a.hit_limit]
+        whole = [(a.value, problem) for problem, own in written for a in own if not _settled(a)]
         marks = iter(self._grader.mark_all(whole))
         return [
-            self._outcome(problem, own, [_CUT if a.hit_limit else next(marks) for a in own])
+            self._outcome(problem, own, [_settled(a) or next(marks) for a in own])
             for problem, own in written
         ]
 
@@ -132,9 +132,19 @@ class Answering(Measurement[Problem]):
         }
 
 
+def _settled(answer: Answer[str]) -> Mark | None:
+    """The mark of one that no grader sees: it was cut, or it is all thinking."""
+    if answer.hit_limit:
+        return _CUT
+    return UNREADABLE if answer.thinking and not answer.value.strip() else None
+
+
 def _graded_columns(problem: Problem, grader: Grader) -> str:
     """A hash of the other columns that can decide its mark."""
-    keys = problem.columns if grader.columns is None else map(column_key, grader.columns)
+    # A log's columns, such as a count of tokens, change with the answer. The items that got worse
+    # would count as edited, and be left out of a comparison.
+    any_column = () if problem.is_logged else problem.columns
+    keys = any_column if grader.columns is None else map(column_key, grader.columns)
     cells = sorted((key, problem.columns[key]) for key in set(keys) & problem.columns.keys())
     return fingerprint(cells) if cells else ""
 

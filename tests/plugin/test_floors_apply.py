@@ -193,3 +193,18 @@ def test_max_drop_by_benchmark(evals, ruined, text, status):
 def test_an_adapters_floors_go_by_its_name_without_its_base(folders):
     with pytest.raises(EvalkitError, match=r'\[models."x"\]'):
         floor_for("x", '[models."x:base=disk/ckpt".floors]\nacc = 0.9')
+
+
+@pytest.mark.parametrize(("k", "code"), [(2, 0), (8, 1)])
+def test_a_general_floor_on_more_samples_than_were_taken_is_an_error(pytester, k, code):
+    Path("thresholds.toml").write_text(f"[floors]\nacc = 0.1\npass_at_{k} = 0.9")
+    pytester.makepyfile("""
+        import evalkit
+        def test_it(gate):
+            rows = [{"prompt": f"Say {n}", "answer": str(n)} for n in range(9)]
+            said = [[str(n), "99"] for n in range(9)]
+            gate(evalkit.evaluate_answers(said, rows, "number").acc)
+    """)
+    result = pytester.runpytest()
+    assert result.ret == code
+    assert ("needs more samples" in result.stdout.str()) == bool(code)

@@ -277,3 +277,26 @@ def test_private_text_stays_out_of_the_results():
     rows = [{"prompt": "Secret?", "answer": "secret", "canary": "x"}]
     result = evalkit.evaluate_answers(["secretly"], rows, "exact")
     assert "ecret" not in result.items.to_json()
+
+
+@pytest.mark.parametrize("column", ["response", "out"])
+def test_answers_that_got_worse_are_compared_though_their_log_changed_too(column):
+    def scored(wrong):
+        said = ["no idea" if n < wrong else str(n) for n in range(300)]
+        rows = [
+            {"id": f"n{n}", "prompt": f"Say {n}", "answer": str(n), column: text, "size": len(text)}
+            for n, text in enumerate(said)
+        ]
+        log = written("log.jsonl", rows)
+        saved = f"{log}:response={column}"
+        return evalkit.evaluate_answers(saved, log, lambda text, item: text == item.answer).acc
+
+    before = scored(0)
+    assert evalkit.compare(candidate=scored(27), baseline=before).status == "failed"
+
+
+def test_no_grader_approves_of_thinking_with_no_answer():
+    said = ["<think>4", "<think>4</think>", "<think>4</think>4", "<think>4</think>sorry"]
+    result = evalkit.evaluate_answers(said, SUMS, lambda text, item: "sorry" not in text)
+    assert result.items.acc.tolist() == [0, 0, 1, 0]
+    assert result.items.unreadable.tolist() == [1, 1, 0, 0]
