@@ -116,13 +116,14 @@ def _next_batch(
 ) -> list[list[int]]:
     """Questions of nearly one length, since each answer reads what its own has beyond that."""
     shortest = len(requests[questions[0][0]].context)
+    room = budget.cache_bytes // bytes_per_token(stem.model)
     tokens = waste = held = 0
     for count, own in enumerate(questions):
         length = len(requests[own[0]].context)
         tokens += length - stem.length
         waste += (length - shortest) * len(own)
         held += length * len(own)
-        is_full = tokens > budget.tokens or held * bytes_per_token(stem.model) > budget.cache_bytes
+        is_full = tokens > budget.tokens or held > room
         if count and (is_full or waste > _WASTE * tokens + _BATCH_PASSES * budget.pass_tokens):
             return questions[:count]
     return questions
@@ -179,7 +180,11 @@ def _sums(past: Past, rows: Sequence[list[int]], requests: Sequence[Tokens]) -> 
 def bytes_per_token(model: Any) -> int:
     """Of keys and values, as if every layer had them."""
     config = model.config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None)
-    size = getattr(config, "head_dim", None)
-    width = heads * size if isinstance(heads, int) and size else getattr(config, "hidden_size", 1)
+    layers = config.per_layer_config if config.is_heterogeneous else [config]
+    width = max(map(_width_of_keys, layers))
     return 2 * getattr(config, "num_hidden_layers", 1) * width * model.dtype.itemsize
+
+
+def _width_of_keys(layer: Any) -> int:
+    heads, size = getattr(layer, "num_key_value_heads", None), getattr(layer, "head_dim", None)
+    return heads * size if isinstance(heads, int) and size else getattr(layer, "hidden_size", 1)

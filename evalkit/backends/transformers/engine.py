@@ -52,6 +52,7 @@ from evalkit.errors import EvalkitError, RequestError
 
 class Engine:
     def __init__(self, model: Any, tokenizer: Any, head: HeadKind) -> None:
+        self._given = model
         self.model = _without_lora_wrapper(model)
         self.tokenizer = tokenizer
         self.head = head
@@ -61,10 +62,7 @@ class Engine:
         self._same_rope_up_to = same_rope_up_to(self.model)
         self._vocabulary = self.model.get_input_embeddings().weight.shape[0]
         if getattr(self.model, "is_quantized", False) and not self.seq2seq:
-            # compressed-tensors rebuilds its layers in the first pass, which must find them as
-            # they were loaded.
-            with torch.no_grad():
-                self.model(input_ids=torch.ones(1, 1, dtype=torch.long, device=self.model.device))
+            _unpack(self.model)
         self.budget = Budget.of(self.model, self._vocabulary if head == "language" else 1)
         has_own_head = hasattr(self.model, "score") or hasattr(self.model, "classifier")
         if head == "language" and has_own_head and self.model.get_output_embeddings() is None:
@@ -221,6 +219,8 @@ class Engine:
                     }
 
     def _inference(self) -> Any:
+        if _without_lora_wrapper(self._given) is not self.model:
+            raise EvalkitError("The model now has another kind of adapter. Call load_model again.")
         if self.head == "language":
             head = self.model.get_output_embeddings() or nn.Identity()
             return tuned(self.model, list(head.modules()), self.budget)
@@ -263,6 +263,20 @@ def _answer(value: Scored | list[float], truncated: bool) -> Answer[Any]:
     if isinstance(value, Scored):
         return Answer(value.log_prob, truncated, is_greedy=not value.misses)
     return Answer(value, truncated)
+
+
+def _unpack(model: Any) -> None:
+    """compressed-tensors rebuilds its layers in the first pass, which must find them as loaded."""
+    try:
+        with torch.no_grad():
+            model(input_ids=torch.ones(1, 1, dtype=torch.long, device=model.device))
+    except RuntimeError as error:
+        if "same dtype" not in str(error):
+            raise
+        raise EvalkitError(
+            f"This quantised model does not run in {model.dtype}. Pass the dtype that it was saved "
+            "in, as in --dtype bfloat16."
+        ) from error
 
 
 def _without_lora_wrapper(model: Any) -> Any:

@@ -116,6 +116,8 @@ def tuned(model: nn.Module, head: list[nn.Module], budget: Budget) -> Iterator[N
             own = partial(_by_expert, grouped)
             patches.enter_context(patch.object(functional, "grouped_mm", own))
         for module in modes:
+            if "dynamic" in str(getattr(module, "rope_type", "")):
+                patches.enter_context(module.register_forward_pre_hook(_unstretch))
             if not _is_plain_linear(module):
                 continue
             if module in head and module.weight.dtype != torch.float32:
@@ -129,6 +131,15 @@ def tuned(model: nn.Module, head: list[nn.Module], budget: Budget) -> Iterator[N
         finally:
             for module, training in modes.items():
                 module.training = training
+
+
+def _unstretch(rope: Any, _: object) -> None:
+    """Dynamic RoPE keeps the frequencies of its longest pass, which would change later scores."""
+    for name, original in list(rope.named_buffers(recurse=False)):
+        if name.endswith("original_inv_freq"):
+            layer_type = name.removesuffix("original_inv_freq")
+            setattr(rope, f"{layer_type}inv_freq", original)
+            setattr(rope, f"{layer_type}max_seq_len_cached", rope.original_max_seq_len)
 
 
 def _is_plain_linear(module: nn.Module) -> TypeGuard[nn.Linear]:

@@ -132,9 +132,9 @@ def has_one_long_rope(model: Any) -> bool:
 
 def _only_attends(model: Any) -> bool:
     config = model.config.get_text_config()
-    is_causal = getattr(config, "is_causal", True) and not getattr(
-        config, "use_bidirectional_attention", False
-    )
+    # With "vision" that holds only among an image's tokens.
+    both_ways = getattr(config, "use_bidirectional_attention", None) not in (None, False, "vision")
+    is_causal = getattr(config, "is_causal", True) and not both_ways
     is_attention = _layer_types(model) <= _ATTENTION_LAYERS
     return bool(is_causal and is_attention and model.is_backend_compatible())
 
