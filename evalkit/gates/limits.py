@@ -11,11 +11,15 @@ from evalkit.errors import EvalkitError
 from evalkit.results.metric import VALUE
 from evalkit.results.pool import POOLED
 from evalkit.results.setup import Setup
-from evalkit.tasks.lm_eval import is_lm_eval, task_name
+from evalkit.tasks.kinds import DIVERGENCE, READING
+from evalkit.tasks.lm_eval import MIXED_SHOTS, is_lm_eval, task_name
 
 ANY = "*"
 Side = Literal["floor", "ceiling", "max_drop"]
-_VARIANT = re.compile(r"\+(?:\d+shot|\d+samples|chat|rotated|system|thinking)(?=\+|$)")
+_VARIANT = re.compile(r"\+(?:\d+shot|mixedshot|\d+samples|chat|rotated|system|thinking)(?=\+|$)")
+# One text can be read by both, so a limit on it can be meant for either.
+_ON_TEXT = {kind.name: kind for kind in (READING, DIVERGENCE)}
+_TEXT_METRICS = {metric.name for kind in _ON_TEXT.values() for metric in kind.metrics}
 
 
 @dataclass(frozen=True)
@@ -116,19 +120,31 @@ class Limit:
 
     def check_fits(self, setup: Setup) -> None:
         """A limit that names this result must name one of its scores."""
+        self._check_shots(setup)
         metrics = [metric.name for metric in setup.kind.metrics]
         is_named = self.data.specificity(setup) or self.data.part(setup)
         is_vague = self.names_result(setup) and len(metrics) > 1
         is_for_another_prompt = setup.kind.has_prompts and self.prompt.specificity(setup) is None
         if setup.benchmark == POOLED or self.metric in (*metrics, ANY) or is_for_another_prompt:
             return
+        if setup.kind.name in _ON_TEXT and self.metric in _TEXT_METRICS:
+            return
         if is_named or is_vague:
-            example = setup.benchmark if metrics == [VALUE] else f"{setup.benchmark}.{metrics[0]}"
             needs_samples = self.metric == "majority" or self.metric.startswith("pass_at_")
-            mend = "Take more --samples" if needs_samples else f"Write {example} = {self.value:g}"
+            mend = "Take more --samples" if needs_samples else "Name one, with its own limit"
+            if metrics == [VALUE]:
+                mend = f"Write {setup.benchmark} = {self.value:g}"
             raise EvalkitError(
                 f"{self.written} names no score of {setup.title}, which has {', '.join(metrics)}. "
                 f"{mend}."
+            )
+
+    def _check_shots(self, setup: Setup) -> None:
+        asks_for_shots = any(variant.endswith("shot") for variant in self.prompt.variants)
+        if asks_for_shots and MIXED_SHOTS in setup.prompt and self.data.part(setup):
+            raise EvalkitError(
+                f"{self.written} is for one number of shots, and the tasks of {setup.benchmark} "
+                "differ in that. Leave the prompt out of the key, or run the task by itself."
             )
 
 

@@ -5,6 +5,7 @@ It goes by columns, and questions are stored once however many prompts asked the
 
 import json
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,9 @@ def _shares(rows: pd.DataFrame) -> Json:
     def of_options(prefix: str) -> list[list[int] | None]:
         cells = rows[prefix + "loglikelihoods"]
         known = [own if isinstance(own, list) else [] for own in cells]
-        sums = pd.DataFrame(known).to_numpy(float)
+        sums = (
+            np.array(list(zip_longest(*known, fillvalue=np.nan)), float).reshape(-1, len(known)).T
+        )
         weights = np.nan_to_num(np.exp(sums - np.nanmax(sums, 1, keepdims=True, initial=-np.inf)))
         shares = np.rint(1000 * weights / np.maximum(weights.sum(1, keepdims=True), 1)).astype(int)
         return [row[: len(own)] or None for row, own in zip(shares.tolist(), known, strict=True)]

@@ -44,3 +44,22 @@ def test_an_lm_eval_task_has_floors_and_baselines(project, checkpoint, ruined):
     assert main(["promote", "out", "--to=prod.json"]) == 0
     assert run(checkpoint, "--baseline=prod.json").ret == 0
     run(ruined, "--baseline=prod.json").stdout.fnmatch_lines(["lm_eval:piqa/own acc dropped*"])
+
+
+def test_one_text_has_ceilings_on_perplexity_and_divergence(project, checkpoint):
+    project.makepyfile(
+        **{
+            "evals/test_reading": """
+                import evalkit
+                def test_it(model, gate):
+                    gate(evalkit.perplexity(model, "starter_text").bits_per_byte)
+            """
+        }
+    )
+    files = "evals/test_reading.py", "evals/test_divergence.py"
+    for bits, code in ((99, 0), (0.1, 1)):
+        limits = f"[ceilings.starter_text]\nkl = 0.02\nbits_per_byte = {bits}"
+        Path("evals/thresholds.toml").write_text(limits)
+        run = project.runpytest(*files, f"--model={checkpoint}", f"--reference-model={checkpoint}")
+        assert run.ret == code
+        run.assert_outcomes(passed=2 - code, failed=code)

@@ -318,3 +318,24 @@ def test_logs_of_other_settings_or_of_two_models_are_not_one_run(task, checkpoin
     log("long", "picks", "another", limit=3)
     assert cli.main(["compare", "long", "short"]) == 1
     assert "of another and one" in capsys.readouterr().err
+
+
+def test_a_floor_for_some_shots_is_an_error_in_a_group_that_mixes_them(task, checkpoint):
+    task("picks", "first", num_fewshot=1), task("picks", "second", num_fewshot=2)
+    Path("both.yaml").write_text(yaml.dump({"group": "both", "task": ["first", "second"]}))
+    Path("floors.toml").write_text('[floors]\n"lm_eval:first"."own+1shot".acc = 1')
+    result = evalkit.evaluate(checkpoint, "lm_eval:both.yaml", limit=8)
+    assert result.setup.prompt == "own+mixedshot"
+    with pytest.raises(EvalkitError, match="is for one number of shots"):
+        list(Keeper(read_thresholds(Path("floors.toml"))).unasked(result, []))
+
+
+@pytest.mark.parametrize("seed", ["random_seed", "numpy_random_seed", "torch_random_seed"])
+def test_a_scripts_seed_decides_the_samples(task, checkpoint, seed):
+    how = {"until": [], "max_gen_toks": 6, "do_sample": True, "temperature": 1}
+    task("writes", generation_kwargs=how)
+    first, other, again = (
+        replies(harness(evalkit.as_lm_eval(checkpoint), "writes", limit=4, **{seed: n}), "writes")
+        for n in (1, 2, 1)
+    )
+    assert first == again != other

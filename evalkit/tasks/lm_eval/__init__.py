@@ -11,6 +11,8 @@ from evalkit.errors import EvalkitError
 LM_EVAL = "lm_eval"
 # What the prompt of such a task is called in results.
 OWN_PROMPT = "own"
+# What it is marked with where the tasks of a group differ in their examples.
+MIXED_SHOTS = "+mixedshot"
 
 
 def is_lm_eval(benchmark: object) -> TypeGuard[str]:

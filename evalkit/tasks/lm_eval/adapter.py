@@ -1,12 +1,17 @@
 """An evalkit model as one of lm-eval's."""
 
+import random
+import sys
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from lm_eval.api.model import LM
 
 from evalkit.backends.model import Model
 from evalkit.backends.protocol import as_samples
 from evalkit.conversation import Message
+from evalkit.digest import digest
 from evalkit.settings import Settings
 from evalkit.tasks.lm_eval.requests import Translator, as_conversation, reply
 
@@ -17,7 +22,7 @@ class Adapter(LM):  # type: ignore[misc]
         self._translator = Translator(model, Settings(truncate=truncate))
 
     def loglikelihood(self, requests: list[Any], disable_tqdm: bool = False) -> list[object]:
-        translator = self._translator
+        translator = replace(self._translator, seed=_global_seed())
         asked = as_samples([translator.request(own.request_type, own.args) for own in requests])
         names = [f"Item {own.doc_id} of {own.task_name}" for own in requests]
         return list(map(reply, asked, translator.model.ask(asked, "lm-eval", names), strict=True))
@@ -34,3 +39,10 @@ class Adapter(LM):  # type: ignore[misc]
     ) -> str:
         self._translator.model.uses_chat(True)
         return as_conversation(chat_history, add_generation_prompt)
+
+
+def _global_seed() -> int:
+    """`simple_evaluate` hands its seeds to these three generators, and not to the model."""
+    torch = sys.modules.get("torch")
+    states = random.getstate(), np.random.get_bit_generator().state, torch and torch.initial_seed()
+    return int(digest(repr(states))[:7], 16)

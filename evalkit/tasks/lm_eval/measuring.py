@@ -24,7 +24,7 @@ from evalkit.results.outcomes import Conclusion, Outcome
 from evalkit.results.setup import Setup
 from evalkit.settings import Settings
 from evalkit.tasks.kinds import lm_eval_kind
-from evalkit.tasks.lm_eval import OWN_PROMPT, task_name
+from evalkit.tasks.lm_eval import MIXED_SHOTS, OWN_PROMPT, task_name
 from evalkit.tasks.lm_eval.catalogue import build_tasks, explained
 from evalkit.tasks.lm_eval.definition import definition_of
 from evalkit.tasks.lm_eval.metrics import NO_MEAN, cells, metric_name, metrics_of
@@ -66,10 +66,13 @@ class LmEvalTasks(Measurement[Entry]):
             "prompt": digest(self._prompts),
             "task definition": combined(list(self._configs.values())),
         }
-        shots = max(task.config.num_fewshot or 0 for task in tasks)
+        counts = {task.config.num_fewshot or 0 for task in tasks}
+        name, shots = (
+            (OWN_PROMPT + MIXED_SHOTS, 0) if len(counts) > 1 else (OWN_PROMPT, max(counts))
+        )
         others = [Metric(name, bounds=None, from_all_items=True) for name in self._others]
         kind = lm_eval_kind((*self._gated, *others))
-        label = prompt_label(OWN_PROMPT, shots, self._chat, settings.system, settings.thinking)
+        label = prompt_label(name, shots, self._chat, settings.system, settings.thinking)
         super().__init__(Setup(kind, benchmark, label, model.info, fingerprints), entries, [model])
 
     def conditions(self, row: int) -> object:

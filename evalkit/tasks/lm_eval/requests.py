@@ -41,6 +41,7 @@ class Translator:
     model: Model
     # Those that are given override the task's own.
     given: Settings
+    seed: int = 0
 
     @property
     def window(self) -> int:
@@ -75,6 +76,7 @@ class Translator:
             prompt,
             given.max_new_tokens or int(next(iter(lengths), _NEW_TOKENS)),
             0.0 if is_greedy else temperature,
+            self.seed,
             top_p=top_p,
             stop=list(filter(None, [until] if isinstance(until, str) else until)),
             chat=not isinstance(prompt, str),
