@@ -6,6 +6,7 @@ import sys
 import tempfile
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +57,8 @@ def _promote(arguments: Namespace) -> None:
 
     run, changes = promote(arguments.results, arguments.to)
     name = run.model.name if run.model else arguments.results
-    print(printable(f"Promoted {name} to {arguments.to}, with {len(run.results)} results."))
+    results = "1 result" if len(run.results) == 1 else f"{len(run.results)} results"
+    print(printable(f"Promoted {name} to {arguments.to}, with {results}."))
     for change in changes:
         print(printable(change))
 
@@ -79,14 +81,51 @@ def _floors(arguments: Namespace) -> None:
 
 
 def _compare(arguments: Namespace) -> None:
-    from evalkit.reports.comparing import side_by_side
     from evalkit.reports.publish import write_comparison_report
 
     paths = [arguments.baseline, *arguments.runs]
-    summary = side_by_side(dict(zip(_run_names(paths), map(_run_or_logs, paths), strict=True)))
+    runs, notes = {}, []
+    for name, path in zip(_run_names(paths), paths, strict=True):
+        runs[name], remarks = _run_or_logs(path)
+        notes += [f"{name}: {remark}" for remark in remarks]
+    summary = _comparison(runs, notes)
     _print(summary)
     if arguments.report:
+        _keep_pages(arguments.report)
         write_comparison_report(summary, arguments.report)
+
+
+def _comparison(runs: dict[str, Run], notes: list[str]) -> Summary:
+    """A run with no scores, as a diverged one has, is noted while two others can be compared."""
+    from evalkit.reports.comparing import side_by_side
+
+    scored = {name: run for name, run in runs.items() if run.results}
+    can_do_without = next(iter(runs)) in scored and len(scored) > 1
+    summary = side_by_side(scored if can_do_without else runs)
+    if unscored := [name for name in runs if name not in scored]:
+        headline = f"{summary.headline}; no scores from {', '.join(unscored)}"
+        summary = replace(summary, status="failed", headline=headline)
+    gaps = [" ".join([f"{name} has no scores.", *runs[name].reasons[:1]]) for name in unscored]
+    return replace(summary, notes=[*gaps, *notes, *summary.notes])
+
+
+def _keep_pages(folder: Path) -> None:
+    """An earlier table or page of curves is renamed, as a run's report is."""
+    from evalkit.runs.folder import (
+        HTML_FILE,
+        MARKDOWN_FILE,
+        PREVIOUS,
+        RESULTS_FILE,
+        check_ours,
+        own_files,
+    )
+
+    if any((folder / f"{prefix}{RESULTS_FILE}").exists() for prefix in ("", PREVIOUS)):
+        raise EvalkitError(f"{folder} holds a run's own report. Choose another folder.")
+    check_ours(own_files(folder))
+    for name in (MARKDOWN_FILE, HTML_FILE):
+        if (folder / name).exists():
+            (folder / name).replace(folder / f"{PREVIOUS}{name}")
 
 
 def _run_names(paths: list[Path]) -> list[str]:
@@ -102,20 +141,28 @@ def _run_names(paths: list[Path]) -> list[str]:
     return [f"{own[-1]} ({number})" for number, own in enumerate(parts, 1)]
 
 
-def _run_or_logs(path: Path) -> Run:
+def _run_or_logs(path: Path) -> tuple[Run, list[str]]:
+    """With what a reader should know of where it came from."""
     from evalkit.runs.files import load_results
-    from evalkit.runs.folder import RESULTS_FILE, step_folder, steps_reported
+    from evalkit.runs.folder import PREVIOUS, RESULTS_FILE, final_step, step_folder, steps_reported
     from evalkit.runs.run import Run
-    from evalkit.runs.tracking import CALLBACK_FOLDER
+    from evalkit.runs.tracking import folder_of_steps
     from evalkit.tasks.lm_eval.logs import logs_in, read_logs
 
+    if folder := folder_of_steps(path):
+        if (final := final_step(folder)) is not None:
+            return _run_or_logs(step_folder(folder, final))
+        last = steps_reported(folder)[-1]
+        remark = f"No training is known to have ended there. Its last scored step is shown, {last}."
+        return load_results(step_folder(folder, last)), [remark]
     if (path / RESULTS_FILE).exists():
-        return load_results(path)
-    for folder in (path, path / CALLBACK_FOLDER):
-        if steps := steps_reported(folder):
-            return load_results(step_folder(folder, steps[-1]))
+        return load_results(path), []
+    report = path.parent if path.name == RESULTS_FILE and not path.exists() else path
+    if (report / f"{PREVIOUS}{RESULTS_FILE}").exists():
+        reason = f"The last run into {report} did not finish, or scored nothing."
+        return Run("failed", reasons=[reason]), []
     logs = logs_in(path)
-    return Run("measured", results=read_logs(logs)) if logs else load_results(path)
+    return Run("measured", results=read_logs(logs)) if logs else load_results(path), []
 
 
 def _track(arguments: Namespace) -> None:
@@ -124,10 +171,15 @@ def _track(arguments: Namespace) -> None:
     from evalkit.reports.publish import write_track_report
     from evalkit.runs.files import load_results
     from evalkit.runs.folder import step_folder
-    from evalkit.runs.tracking import in_step_order, track
+    from evalkit.runs.tracking import in_step_order, track, unsaved_best
 
     steps = in_step_order(arguments.paths)
     runs = {step: load_results(path) for step, path in steps if not holds_model(path)}
+    if arguments.pytest_args and len(runs) == len(steps):
+        raise EvalkitError(
+            "The arguments after -- are for scoring checkpoints, and there are only results here. "
+            "Leave them out to track those results, or name the checkpoints."
+        )
     with tempfile.TemporaryDirectory(prefix="evalkit-track-") as scratch:
         folder = arguments.report or Path(scratch)
         if checkpoints := [(step, path) for step, path in steps if step not in runs]:
@@ -136,8 +188,10 @@ def _track(arguments: Namespace) -> None:
             is_first = step == steps[0][0]
             runs[step] = _scored(path, step_folder(folder, step), arguments.pytest_args, is_first)
     tracked = track(sorted(runs.items()))
+    tracked = replace(tracked, warnings=[*unsaved_best(tracked, dict(steps)), *tracked.warnings])
     _print(summarise_track(tracked))
     if arguments.report:
+        _keep_pages(arguments.report)
         write_track_report(tracked, arguments.report)
 
 

@@ -8,6 +8,8 @@ from evalkit.errors import EvalkitError
 RESULTS, BASELINE = "evalkit-results", "evalkit-baseline"
 RESULTS_FILE, MARKDOWN_FILE, HTML_FILE = "results.json", "report.md", "report.html"
 PREVIOUS = "previous-"
+# Beside a training's steps, once it has ended: the step whose weights it left.
+FINAL_STEP_FILE = "final-step.txt"
 # What each file says of itself, near its start.
 _MARKS = {
     RESULTS_FILE: f'"{RESULTS}"',
@@ -28,6 +30,12 @@ def check_ours(files: Iterable[Path]) -> None:
                 f"{file} is not an evalkit report, and --report would replace it. Move it, or "
                 "choose another folder."
             )
+
+
+def would_replace(folder: Path, baseline: Path) -> bool:
+    """Whether a report into the folder would take the baseline's place."""
+    file = baseline / RESULTS_FILE if baseline.is_dir() else baseline
+    return file.exists() and file.resolve() in [own.resolve() for own in own_files(folder)]
 
 
 def set_aside(folder: Path) -> None:
@@ -53,11 +61,22 @@ def step_folder(folder: Path, step: int) -> Path:
     return folder / f"step-{step}"
 
 
+def steps_begun(folder: Path) -> list[int]:
+    """With those whose results have been set aside."""
+    numbers = (own.name.removeprefix("step-") for own in folder.glob("step-*"))
+    return sorted({int(number) for number in numbers if number.isdecimal()})
+
+
 def steps_reported(folder: Path) -> list[int]:
-    numbers = (
-        own.parent.name.removeprefix("step-") for own in folder.glob(f"step-*/{RESULTS_FILE}")
-    )
-    return sorted(int(number) for number in numbers if number.isdecimal())
+    begun = steps_begun(folder)
+    return [step for step in begun if (step_folder(folder, step) / RESULTS_FILE).exists()]
+
+
+def final_step(folder: Path) -> int | None:
+    """None while a training runs, and after one that crashed."""
+    file = folder / FINAL_STEP_FILE
+    text = file.read_text(errors="replace").strip() if file.is_file() else ""
+    return int(text) if text.isdecimal() else None
 
 
 def _is_ours(file: Path) -> bool:

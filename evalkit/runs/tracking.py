@@ -1,7 +1,7 @@
 """Scores along a training run: the best checkpoint, and where things go wrong."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from evalkit.results.metric import Metric
 from evalkit.results.pool import PooledScore, pool
 from evalkit.results.score import Score
 from evalkit.results.setup import MODEL
-from evalkit.runs.folder import RESULTS_FILE
+from evalkit.runs.folder import RESULTS_FILE, final_step, steps_reported
 from evalkit.runs.run import Run
 from evalkit.stats.intervals import renumbered
 from evalkit.tasks.kinds import ACC
@@ -66,6 +66,57 @@ def in_step_order(paths: Iterable[Path]) -> list[tuple[int, Path]]:
             if found.setdefault(step := _step_of(entry), entry) != entry:
                 raise EvalkitError(f"{entry} and {found[step]} are the same step.")
     return sorted(found.items())
+
+
+def folder_of_steps(path: Path) -> Path | None:
+    """Itself, or a callback's inside it. None where it is one run's report, or has no steps."""
+    if (path / RESULTS_FILE).exists():
+        return None
+    return next((own for own in (path, path / CALLBACK_FOLDER) if steps_reported(own)), None)
+
+
+def live_name(output_dir: Path | str, step: int) -> str:
+    """Of a model that a callback scores."""
+    return f"{output_dir} at step {step}"
+
+
+def unsaved_best(tracked: Track, paths: Mapping[int, Path]) -> list[str]:
+    """A warning, if the best step is a callback's and no checkpoint has its weights."""
+    lead, names = tracked.curves[0], dict(zip(tracked.steps, tracked.names, strict=True))
+    best = tracked.steps[lead.best]
+    if not names[best].endswith(live_name("", best)):
+        return []
+    if not best:
+        return ["Step 0 is the model before training."]
+    saved = {
+        step: weights
+        for step, name in names.items()
+        if (weights := _saved_weights(step, name, paths[step]))
+    }
+    if best in saved:
+        return []
+    warning = f"No checkpoint of step {best} was found: it was never saved, or is gone."
+    if not saved:
+        return [warning]
+    scores = dict(zip(tracked.steps, lead.scores, strict=True))
+    second = max(saved, key=lambda step: lead.metric.sign * float(scores[step]))
+    return [f"{warning} The best scored step that has one is {second} ({saved[second]})."]
+
+
+def _saved_weights(step: int, name: str, path: Path) -> Path | None:
+    folder = (path.parent if path.is_file() else path).absolute().parent
+    # The name's path is relative to where the training ran, and the folder may have moved since.
+    output_dir = Path(name.removesuffix(live_name("", step)))
+    if folder.name == CALLBACK_FOLDER and _holds_weights(folder.parent):
+        output_dir = folder.parent
+    places = [output_dir / f"checkpoint-{step}"]
+    if step == final_step(folder):
+        places.append(output_dir)
+    return next(filter(holds_model, places), None)
+
+
+def _holds_weights(output_dir: Path) -> bool:
+    return any(map(holds_model, [output_dir, *output_dir.glob("checkpoint-*")]))
 
 
 def _steps_in(folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Runs by name, and steps by number."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import evalkit
 from evalkit import EvalkitError
 from evalkit.cli import main
 from evalkit.reports.publish import write_report
+from evalkit.runs.run import Run
 from evalkit.runs.tracking import in_step_order
 from tests.outcomes import accuracy, right, run
 
@@ -38,6 +40,45 @@ def test_a_runs_own_report_is_not_replaced(runs):
     before = Path("runs/w4/report.html").read_bytes()
     assert main(["compare", "runs/base", "runs/w4", "--report=runs/w4"]) == 1
     assert Path("runs/w4/report.html").read_bytes() == before
+
+
+@pytest.mark.parametrize("had_results", [False, True])
+def test_a_run_with_no_scores_is_noted(runs, capsys, had_results):
+    if had_results:
+        write_report(run(accuracy([1])), Path("runs/nan"))
+    write_report(Run("failed", reasons=["It scored nothing."]), Path("runs/nan"))
+    assert main(["compare", "runs/base", "runs/nan", "runs/w8"]) == 0
+    output = " ".join(capsys.readouterr().out.split())
+    assert "exam/cloze acc 80.00 80.00" in output
+    assert "; no scores from nan" in output
+    assert re.search(r"nan has no scores\. .*scored nothing", output)
+    assert main(["compare", "runs/nan", "runs/base", "runs/w8"]) == 1
+
+
+@pytest.fixture
+def steps(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for step in (1, 2):
+        write_report(run(accuracy(right(step, 10))), Path(f"x/evalkit/step-{step}"))
+
+
+def test_tracks_arguments_need_a_checkpoint(steps, capsys):
+    assert main(["track", "x", "--", "evals/", "--benchmarks", "starter"]) == 1
+    assert "there are only results here" in capsys.readouterr().err
+
+
+def test_each_command_keeps_the_others_pages(steps):
+    track, compare = ["track", "x"], ["compare", "x/evalkit/step-1", "x"]
+    assert main([*track, "--report=out"]) == 0
+    for command in (compare, track):
+        pages = {name: Path("out", name).read_text() for name in ("report.md", "report.html")}
+        assert main([*command, "--report=out"]) == 0
+        assert {name: Path(f"out/previous-{name}").read_text() for name in pages} == pages
+
+
+def test_one_promoted_result_is_singular(runs, capsys):
+    assert main(["promote", "runs/base", "--to=prod.json"]) == 0
+    assert "with 1 result." in capsys.readouterr().out
 
 
 def test_a_comparison_names_both_sides():
