@@ -21,8 +21,9 @@ from evalkit.errors import EvalkitError, first_line
 from evalkit.gates.thresholds import Thresholds
 from evalkit.gates.thresholds_file import read_thresholds
 from evalkit.runs.files import load_results
+from evalkit.runs.folder import final_step, step_folder, steps_begun, steps_reported, would_replace
 from evalkit.runs.run import Run
-from evalkit.runs.tracking import CALLBACK_FOLDER
+from evalkit.runs.tracking import CALLBACK_FOLDER, folder_of_steps
 from evalkit.settings import PathLike, Settings
 from evalkit.text import printable
 from evalkit.train.examiner import START, Eval, Examiner, as_logs
@@ -32,8 +33,9 @@ from evalkit.train.processes import on_main_process
 class EvalCallback(TrainerCallback):
     """Scores the live model before training, every `every` steps, and as training leaves it.
 
-    A benchmark is whatever `evaluate` takes, or a function of the model that computes scores. With
-    `stop`, training ends once `patience` evaluations in a row have failed a gate.
+    A benchmark is whatever `evaluate` takes, or a function of the model that computes scores and
+    may return those to gate. With `stop`, training ends once `patience` evaluations in a row have
+    failed a gate.
     """
 
     def __init__(
@@ -60,17 +62,19 @@ class EvalCallback(TrainerCallback):
         if not evals or not all(isinstance(n, int) and n > 0 for n in (every, patience)):
             raise EvalkitError("EvalCallback needs a benchmark, and every and patience from 1 up.")
         settings = Settings(shots=shots, chat=chat, system=system, max_new_tokens=max_new_tokens)
+        stored = None if baseline is None or baseline == START else Path(baseline)
         self._examiner = Examiner(
             evals,
             prompt,
             settings.given(data_dir=data_dir, limit=limit),
             read_thresholds(Path(thresholds), [str(prompt)]) if thresholds else Thresholds(),
-            baseline if baseline in (None, START) else load_results(baseline),
+            _read_baseline(stored) if stored else baseline,
             str(baseline),
         )
         self._every, self._output, self._tokenizer = every, output, tokenizer
         self._patience = patience if stop else None
         self._has_baseline = baseline is not None
+        self._baseline_path = stored.absolute() if stored else None
         self._failures = 0
         self._scored_step: int | None = None
         # The last evaluation, on the main process; and on all, the step at which it ended training.
@@ -92,13 +96,15 @@ class EvalCallback(TrainerCallback):
                 "shard it. Score the saved checkpoints with `evalkit track`."
             )
         self._handler = _calling_handler()
-        others = (own for own in self._handler.callbacks if isinstance(own, EvalCallback))
+        others = [own for own in self._handler.callbacks if isinstance(own, EvalCallback)]
         if sum(own._folder(args) == self._folder(args) for own in others) > 1:
             raise EvalkitError("Two EvalCallbacks would write to one folder. Give one an output=.")
         self.last, self.stopped_at, self._status, self._scored_step = None, None, "", None
         step = state.global_step
 
         def begin() -> int:
+            for baseline in filter(None, (own._baseline_path for own in others)):
+                _check_kept(baseline, self._folder(args), _first_step_written(args, state))
             evaluations = state.max_steps // self._every + 1
             self._examiner.begin(self._folder(args), Path(args.output_dir or ""), evaluations)
             return self._examiner.go_on_from(step, state.log_history)
@@ -129,10 +135,25 @@ class EvalCallback(TrainerCallback):
 
         Nothing is logged, since the reporters have closed their runs.
         """
-        went_back = args.load_best_model_at_end and state.best_model_checkpoint
-        step = (state.best_global_step or 0) if went_back else state.global_step
+        step = state.global_step
+        if args.load_best_model_at_end and state.best_model_checkpoint:
+            # Not `best_global_step`, which can be a step that was evaluated and never saved.
+            step = int(Path(state.best_model_checkpoint).name.rpartition("-")[2])
         if step != self._scored_step:
             self._score(state, step)
+        on_main_process(state, partial(self._end, step))
+
+    def _end(self, step: int) -> None:
+        if self.last and self.last.status == "measured":
+            _say(
+                "`passed` is False, because no baseline or threshold checked the model. Give "
+                f"EvalCallback a baseline, or thresholds that apply to {self.last.results[0].title}"
+            )
+        # A full disk must not cost the run its training.
+        try:
+            self._examiner.note_end(step)
+        except EvalkitError as error:
+            _say(f"the final step could not be noted: {first_line(error)}")
 
     def _folder(self, args: TrainingArguments) -> Path:
         return Path(self._output or Path(args.output_dir or "", CALLBACK_FOLDER)).absolute()
@@ -177,6 +198,34 @@ class EvalCallback(TrainerCallback):
                 self._handler.call_event("on_log", args, state, copy(control), logs=logs)
 
         on_main_process(state, log)
+
+
+def _read_baseline(path: Path) -> Run:
+    if folder := folder_of_steps(path):
+        step = final_step(folder)
+        example = step_folder(folder, steps_reported(folder)[-1] if step is None else step)
+        raise EvalkitError(
+            f"{path} holds a training's steps. Name one as the baseline, such as {example}."
+        )
+    return load_results(path)
+
+
+def _first_step_written(args: TrainingArguments, state: TrainerState) -> int:
+    """A resumed run leaves its earlier steps alone, but for one that it may end on."""
+    if not state.global_step:
+        return 0
+    if args.load_best_model_at_end:
+        return 1
+    return state.global_step + 1 if state.global_step < state.max_steps else state.global_step
+
+
+def _check_kept(baseline: Path, folder: Path, first_step: int) -> None:
+    for step in steps_begun(folder):
+        if step >= first_step and would_replace(step_folder(folder, step), baseline):
+            raise EvalkitError(
+                f"Training into {folder} would replace the baseline {baseline}. Copy the baseline "
+                "out of that folder, or give EvalCallback another output=."
+            )
 
 
 def _calling_handler() -> Any:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -19,11 +19,19 @@ from evalkit.gates.thresholds import Thresholds
 from evalkit.reports.publish import write_report
 from evalkit.results.pool import pools_by_metric
 from evalkit.results.result import Result
+from evalkit.results.score import Score
 from evalkit.runs.assembly import new_run
 from evalkit.runs.decisions import Ending, conclude
 from evalkit.runs.files import load_results, results_text
-from evalkit.runs.folder import RESULTS_FILE, set_aside, step_folder, steps_reported
+from evalkit.runs.folder import (
+    FINAL_STEP_FILE,
+    RESULTS_FILE,
+    set_aside,
+    step_folder,
+    steps_reported,
+)
 from evalkit.runs.run import Run
+from evalkit.runs.tracking import live_name
 from evalkit.settings import PathLike, Settings
 from evalkit.writing import write_atomically
 
@@ -53,6 +61,7 @@ class Examiner:
         """`step` is above 0 where a run is resumed. Gives the failures in a row that lead to it."""
         if step and self.given_baseline == START:
             self._baseline = self._own_start(step, history)
+        (self._folder / FINAL_STEP_FILE).unlink(missing_ok=True)
         # An earlier attempt's later steps are not on this run's curve.
         for reported in steps_reported(self._folder):
             if reported > step or not step:
@@ -79,13 +88,16 @@ class Examiner:
         run.status, run.reasons = "failed", [reason]
         write_atomically(step_folder(self._folder, step) / RESULTS_FILE, results_text(run))
 
+    def note_end(self, step: int) -> None:
+        """The weights that training left need not be those of its highest step."""
+        write_atomically(self._folder / FINAL_STEP_FILE, f"{step}\n")
+
     def examine(self, built: object, tokenizer: object, step: int) -> Run:
-        name = f"{self._output_dir} at step {step}"
+        name = live_name(self._output_dir, step)
         model = Model(PausedBackend(unwrapped(built), tokenizer, name), self.settings.uncaptured)
         aliases = str(self._output_dir), str(self._output_dir / f"checkpoint-{step}")
-        results = self._results(model)
-        scores = [result.scores[0] for result in results]
-        gated = [*scores, *(own for own in pools_by_metric(scores) if len(own.parts) > 1)]
+        results, scores = self._measure(model)
+        gated = _with_pools(scores)
         baseline = self._baseline
         # Each look is another chance of a false alarm, so they share the suite's.
         keeper = Keeper(
@@ -105,25 +117,74 @@ class Examiner:
             self._baseline = run
         return run
 
-    def _results(self, model: Model) -> list[Result]:
+    def _measure(self, model: Model) -> tuple[list[Result], list[Score]]:
+        """Every result, and the scores to gate."""
         results: list[Result] = []
+        scores: list[Score] = []
         with using(Context(self.settings, results.append)):
             for own in self.evals:
                 count = len(results)
-                if callable(own):
-                    own(model)
-                else:
-                    evaluate(model, own, self.prompt)
+                returned = own(model) if callable(own) else evaluate(model, own, self.prompt)
+                # A generator computes its scores only as it is read.
+                values = list(_flattened(returned))
                 if len(results) == count:
                     raise EvalkitError(f"{own!r} computed no score. See evalkit.record.")
-        return results
+                scores += _chosen(values, results[count:], repr(own))
+        return results, scores
+
+
+def _flattened(returned: object) -> Iterator[object]:
+    if isinstance(returned, Mapping):
+        returned = list(returned.values())
+    if isinstance(returned, list | tuple | set | Iterator):
+        for value in returned:
+            yield from _flattened(value)
+    elif returned is not None:
+        yield returned
+
+
+def _chosen(returned: Sequence[object], computed: Sequence[Result], name: str) -> list[Score]:
+    """The scores that a function returned. If it named none, each of its results' first."""
+    scores = []
+    for value in returned:
+        if not isinstance(value, Score | Result):
+            raise EvalkitError(
+                f"{name} returned a {type(value).__name__}, which cannot be gated. Return scores "
+                "as they are, such as result.acc_norm, or a result, or nothing."
+            )
+        score = value.scores[0] if isinstance(value, Result) else value
+        if not all(part.result in computed for part in score.parts):
+            raise EvalkitError(
+                f"{name} returned {score.title}, which is no score of a result that it has just "
+                "computed."
+            )
+        scores.append(score)
+    if any(isinstance(value, Score) for value in returned):
+        return scores
+    return [result.scores[0] for result in computed]
+
+
+def _with_pools(scores: Sequence[Score]) -> list[Score]:
+    """And one pool for each metric that several of them have."""
+    parts = _once_each(part for score in scores for part in score.parts)
+    return _once_each([*scores, *(own for own in pools_by_metric(parts) if len(own.parts) > 1)])
+
+
+def _once_each(scores: Iterable[Score]) -> list[Score]:
+    # Scores are equal when their values are, so they cannot be the keys.
+    distinct: dict[object, Score] = {}
+    for score in scores:
+        distinct.setdefault(frozenset((own.result.id, own.metric) for own in score.parts), score)
+    return list(distinct.values())
 
 
 def as_logs(run: Run) -> dict[str, float]:
     return {
         f"eval_{_UNLOGGABLE.sub('_', score.title.replace(' ', '/'))}": float(score)
         for result in run.results
-        for score in result.shown_scores
+        for score in result.scores
+        if score.metric.name not in result.setup.kind.hidden
+        or any(verdict.by == "gate" and verdict.is_on(score) for verdict in run.verdicts)
     }
 
 

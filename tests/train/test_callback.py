@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from evalkit import EvalCallback, EvalkitError
 from evalkit.backends.transformers.live import LiveIdentity
 from evalkit.cli import main
 from tests import tiny
+from tests.outcomes import right
 
 ROOT = Path(__file__).parents[2]
 TEXTS = [f"{n * 7919} is {'abc' * n}" for n in range(1, 13)]
@@ -168,7 +170,7 @@ class Meddler(transformers.TrainerCallback):
 
 
 @pytest.mark.parametrize("stops", [True, False], ids=["ended early", "best loaded"])
-def test_passed_is_of_the_weights_that_training_leaves(tmp_path, stops):
+def test_passed_is_of_the_weights_that_training_leaves(tmp_path, capsys, stops):
     callback = EvalCallback(reading, 2)
     own = trainer(tmp_path, Meddler(stops), callback, learning_rate=1e-7)
     if not stops:
@@ -180,6 +182,122 @@ def test_passed_is_of_the_weights_that_training_leaves(tmp_path, stops):
     assert evalkit.load_results(tmp_path / "evalkit/step-2").status == "passed"
     assert steps_in(tmp_path) == ([0, 2, 3] if stops else [0, 2, 3, 4, 6])
     assert not callback.passed and callback.last.model.name.endswith("at step 3")
+    assert main(["compare", f"{tmp_path}/evalkit/step-0", str(tmp_path)]) == 0
+    assert "at step 3" in " ".join(capsys.readouterr().out.split())
+    with pytest.raises(EvalkitError, match=r"such as .*evalkit/step-3\.$"):
+        EvalCallback(reading, baseline=tmp_path / "evalkit")
+
+
+def test_a_best_step_that_was_never_saved_is_not_the_one_left(tmp_path):
+    callback = EvalCallback(reading, 3)
+    own = trainer(tmp_path, Meddler(False), callback, learning_rate=1e-7)
+    own.eval_dataset = own.train_dataset[:2]
+    best = {"metric_for_best_model": "loss", "greater_is_better": True}
+    steps = {"eval_strategy": "steps", "eval_steps": 1, "save_strategy": "steps", "save_steps": 2}
+    vars(own.args).update(best | steps, load_best_model_at_end=True)
+    # Step 2 is the best until step 3, which has no checkpoint.
+    losses = {2: 1.0, 3: 2.0}
+    own.evaluate = lambda **_: {"eval_loss": losses.get(own.state.global_step, 0.0)}
+    own.train()
+    assert own.state.best_model_checkpoint.endswith("checkpoint-2")
+    assert callback.passed and callback.last.model.name.endswith("at step 2")
+    assert evalkit.load_results(tmp_path / "evalkit/step-3").status == "failed"
+
+
+def test_a_training_that_crashed_has_no_final_step(tmp_path, capsys):
+    class Crash(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            assert state.global_step < 5
+
+    trainer(tmp_path, EvalCallback(reading), max_steps=2).train()
+    with pytest.raises(AssertionError):
+        trainer(tmp_path, EvalCallback(reading, 2), Crash()).train()
+    assert main(["compare", f"{tmp_path}/evalkit/step-0", str(tmp_path)]) == 0
+    assert "Its last scored step is shown, 4." in " ".join(capsys.readouterr().out.split())
+
+
+def test_no_baseline_is_replaced_by_the_training_that_is_held_to_it(tmp_path):
+    def files():
+        return {own: own.read_bytes() for own in folder.rglob("*") if own.is_file()}
+
+    folder, settings = tmp_path / "evalkit", {"save_strategy": "steps", "save_steps": 2}
+    for _ in range(2):
+        trainer(tmp_path, EvalCallback(reading, 2), **settings).train()
+    (tmp_path / "link").symlink_to(folder / "step-6")
+    before, saved = files(), str(tmp_path / "checkpoint-2")
+    for name in ("step-0", "step-6/results.json", "step-6/previous-results.json", "../link"):
+        with pytest.raises(EvalkitError, match="would replace the baseline"):
+            trainer(tmp_path, EvalCallback(reading, baseline=folder / name)).train()
+    second = EvalCallback(reading, baseline=folder / "step-6", output=tmp_path / "second")
+    with pytest.raises(EvalkitError, match="would replace the baseline"):
+        trainer(tmp_path, EvalCallback(reading), second).train()
+    with pytest.raises(EvalkitError, match="would replace the baseline"):
+        trainer(tmp_path, EvalCallback(reading, baseline=folder / "step-4")).train(saved)
+    assert files() == before
+    trainer(tmp_path, EvalCallback(reading, baseline=folder / "step-2")).train(saved)
+    assert files()[folder / "step-2/results.json"] == before[folder / "step-2/results.json"]
+
+
+@pytest.mark.parametrize(
+    ("choose", "gated"),
+    [
+        (lambda a, b: None, {"acc": 3}),
+        (lambda a, b: b, {"acc": 3}),
+        (lambda a, b: a.acc_norm, {"acc_norm": 1}),
+        (lambda a, b: (a.acc_norm, b), {"acc_norm": 1, "acc": 1}),
+        (lambda a, b: {"a": a.acc_norm, "b": [b.acc_norm, b.acc_norm]}, {"acc_norm": 3}),
+        (lambda a, b: evalkit.pool([a.acc_norm, b.acc_norm]), {"acc_norm": 1}),
+        (lambda a, b: (own.gold_probability for own in (a, b)), {"gold_probability": 3}),
+    ],
+)
+def test_the_scores_that_a_function_returns_are_the_ones_gated(tmp_path, choose, gated):
+    def both(model):
+        return choose(*(evalkit.evaluate(model, "starter", own) for own in ("cloze", "type0")))
+
+    callback = EvalCallback(both, limit=6)
+    trainer(tmp_path, callback, max_steps=1).train()
+    compared = [own for own in callback.last.verdicts if own.comparison is not None]
+    assert Counter(verdict.estimate.metric.name for verdict in compared) == gated
+
+
+def test_a_function_returns_nothing_that_only_seems_gated(tmp_path):
+    earlier = evalkit.record("earlier", [1, 0])
+    refused = {
+        "returned a float": lambda _: float(evalkit.record("own", [1, 0])),
+        "returned earlier": lambda _: [evalkit.record("own", [1, 0]), earlier],
+    }
+    for message, function in refused.items():
+        with pytest.raises(EvalkitError, match=message):
+            trainer(tmp_path, EvalCallback(function)).train()
+
+
+@pytest.mark.parametrize("baseline", [None, "start"])
+def test_it_says_why_nothing_passed(tmp_path, capsys, baseline):
+    callback = EvalCallback(reading, baseline=baseline)
+    trainer(tmp_path, callback, max_steps=1, learning_rate=1e-7).train()
+    assert callback.passed == bool(baseline)
+    assert ("no baseline or threshold checked" in capsys.readouterr().err) == (not baseline)
+
+
+def test_track_says_when_the_best_step_has_no_weights(tmp_path, capsys):
+    def tracked():
+        assert main(["track", str(tmp_path / "evalkit")]) == 0
+        return " ".join(capsys.readouterr().out.split())
+
+    counts = iter([0, 3, 9, 5])
+
+    def peaking(_):
+        return evalkit.record("own", right(next(counts), 10))
+
+    own = trainer(tmp_path, EvalCallback(peaking, 1), max_steps=3)
+    own.train()
+    assert "No checkpoint of step 2 was found" in tracked()
+    own.save_model(tmp_path / "checkpoint-1")
+    assert f"that has one is 1 ({tmp_path}/checkpoint-1)" in tracked()
+    own.save_model()
+    assert f"that has one is 3 ({tmp_path})" in tracked()
+    own.save_model(tmp_path / "checkpoint-2")
+    assert "No checkpoint" not in tracked()
 
 
 def test_a_fault_stops_a_run_at_once_or_else_counts_as_a_failure(tmp_path, capsys):
