@@ -23,6 +23,10 @@ class ChildError(EvalkitError):
         return "\n".join(map(printable, [message, *output.splitlines()[-20:]]))
 
 
+class ModelChanged(EvalkitError):
+    """Other weights have taken its place, at some time since it was last checked."""
+
+
 class RequestError(EvalkitError):
     """One request cannot be computed. The caller, who knows the item's name, adds it."""
 

@@ -16,6 +16,7 @@ from evalkit.backends.protocol import (
     renumbered,
 )
 from evalkit.backends.store import Store, cache_path
+from evalkit.errors import ModelChanged
 
 
 class Cached(Wrapper):
@@ -44,10 +45,14 @@ class Cached(Wrapper):
             yield {at: Answer(*known[key]) for at, key in enumerate(keys) if key in known}
         if missing := [at for at, key in enumerate(keys) if key not in known]:
             work = renumbered(self.inner.answer([requests[at] for at in missing]), missing)
-            with closing(work):
-                for done in work:
-                    self._store.put(self.info.name, {keys[at]: new for at, new in done.items()})
-                    yield done
+            try:
+                with closing(work):
+                    for done in work:
+                        self._store.put(self.info.name, {keys[at]: new for at, new in done.items()})
+                        yield done
+            except ModelChanged:
+                self._store.forget([keys[at] for at in missing])
+                raise
 
 
 def cached(backend: Backend, on_disk: bool) -> Backend:

@@ -60,6 +60,13 @@ class Store:
         if not self._path:
             self._memory.update(answers)
 
+    def forget(self, keys: Sequence[bytes]) -> None:
+        for key in keys:
+            self._memory.pop(key, None)
+        if self._path:
+            with self._forgiving(), self._connect() as connection:
+                connection.executemany("DELETE FROM answers WHERE key = ?", zip(keys))
+
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
             assert self._path

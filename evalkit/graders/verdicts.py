@@ -27,12 +27,15 @@ def written_verdicts(
         rf"\W*(?:(?:verdict|answer|reply)\W*)*({'|'.join(words)})(?= is better| *$| *[^\w\s/'])",
         re.IGNORECASE,
     )
+    closing = re.compile(rf":\W*({'|'.join(words)})\W*$", re.IGNORECASE)
     verdicts = []
     for name, answer in zip(names, answers, strict=True):
         lines = answer.value.splitlines() or [""]
         said = {
             found[1].title() for line in (lines[0], lines[-1]) if (found := opening.match(line))
         }
+        if said and (last_word := closing.search(answer.value)):
+            said.add(last_word[1].title())
         if len(said) != 1:
             raise EvalkitError(
                 f"{name}: the judge {judge.info.name} said neither {' nor '.join(words)}."

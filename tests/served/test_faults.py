@@ -336,3 +336,46 @@ def test_jobs_and_tokens_in_flight_are_bounded_and_overload_lowers_them(hosted):
         return echo(body)
 
     assert len(evalkit.load_model(hosted(narrow).url).generate(PROMPTS)) == len(PROMPTS)
+
+
+def test_answers_from_before_a_change_was_found_leave_the_cache(hosted):
+    def swapped(body):
+        prompt = body["messages"][-1]["content"]
+        return reply("other", model="n" if prompt == "c" else "m")
+
+    mock = hosted(swapped)
+    url = f"{mock.url}#revision=1&concurrency=1"
+    with pytest.raises(EvalkitError, match="changed during the run"):
+        evalkit.load_model(url).generate(["a", "b", "c"])
+    mock.routes[CHAT] = echo
+    assert evalkit.load_model(url).generate(["a", "b", "c"]) == ["A", "B", "C"]
+
+
+def test_an_answer_that_ran_past_the_window_is_an_error(serve):
+    card = {"id": "m", "max_model_len": 100}
+    routes = {"/v1/models": lambda _: {"data": [card]}, CHAT: lambda _: reply("So", tokens=40)}
+    with pytest.raises(EvalkitError, match="took 130 tokens, beyond the server's window of 100"):
+        evalkit.load_model(serve(routes).url).generate(["a"], max_new_tokens=40)
+
+
+def test_a_reply_that_repeats_the_key_is_no_answer(hosted, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-made-up-for-a-test")
+    mock = hosted(lambda _: reply("Gateway error: Bearer sk-made-up-for-a-test"))
+    with pytest.raises(EvalkitError, match="repeats its key") as raised:
+        evalkit.load_model(f"{mock.url}#key_env=KEY").generate(["a"])
+    assert "made-up" not in str(raised.value)
+
+
+def test_a_reply_of_white_space_is_asked_for_again(hosted):
+    assert evalkit.load_model(hosted(after(reply(" \n"))).url).generate(["a"]) == ["A"]
+
+
+def test_a_judge_that_ends_on_the_other_verdict_gives_none(hosted):
+    judge = hosted(lambda _: reply("Yes, the response disagrees with the answer, so: No"))
+    with pytest.raises(EvalkitError, match="said neither"):
+        evalkit.evaluate_answers(["5"], [{"prompt": "2 + 2?", "answer": "4"}], grader=judge.url)
+
+
+def test_a_setting_given_twice_is_an_error(hosted):
+    with pytest.raises(EvalkitError, match="gives its revision twice"):
+        evalkit.load_model(f"{hosted().url}#revision=1&revision=2")

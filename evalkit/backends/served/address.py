@@ -95,6 +95,8 @@ def _settings(fragment: str) -> dict[str, str]:
             raise unknown("setting in a server's URL", key, _SETTINGS)
         if not value:
             raise EvalkitError(f"{key}= in a server's URL is empty. Give it a value, or remove it.")
+        if key in settings:
+            raise EvalkitError(f"A server's URL gives its {key} twice.")
         settings[key] = unquote(value)
     return settings
 

@@ -35,7 +35,7 @@ from evalkit.backends.tokens import total_of
 from evalkit.backends.transformers.spec import HeadKind
 from evalkit.conversation import messages
 from evalkit.digest import digest
-from evalkit.errors import EvalkitError, RequestError
+from evalkit.errors import EvalkitError, ModelChanged, RequestError
 from evalkit.identity.models import ModelInfo
 
 # Raise this when a change to what is sent, or to how a reply is read, alters any answer.
@@ -270,8 +270,8 @@ class ServedBackend(DirectBackend):
         if thoroughly and _differ(self._canary(), self._facts.canary):
             raise self._changed("to weights that score a fixed text otherwise")
 
-    def _changed(self, how: str) -> EvalkitError:
-        return EvalkitError(f"The model at {self._address.shown} changed during the run, {how}.")
+    def _changed(self, how: str) -> ModelChanged:
+        return ModelChanged(f"The model at {self._address.shown} changed during the run, {how}.")
 
     def _ask[T](self, work: Callable[[], T]) -> T:
         return retrying(self._understood()(work))

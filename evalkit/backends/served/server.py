@@ -14,7 +14,13 @@ UNSTATED = "an unstated precision"
 _MOST_STOPS = 4
 # Some hosted models refuse these. Leaving them out changes nothing that is measured.
 _DISPENSABLE = ("stop", "seed", "frequency_penalty", "presence_penalty")
-_LENGTH = ("length", "max_tokens", "max_output_tokens", "model_length")
+_LENGTH = (
+    "length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_length",
+    "model_context_window_exceeded",
+)
 
 
 class Written(NamedTuple):
