@@ -11,12 +11,22 @@ from typing import Any
 from evalkit.data.problem import Problem
 from evalkit.data.unread import is_about_the_item
 from evalkit.digest import digest
-from evalkit.errors import EvalkitError, first_line
+from evalkit.errors import EvalkitError, first_line, near
 from evalkit.graders.base import UNREADABLE, Mark, Matching
 from evalkit.settings import PathLike
 
 type SchemaSource = Mapping[str, object] | PathLike
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n?(.*?)```", re.DOTALL | re.IGNORECASE)
+# Keywords that have no validator of their own: notes, and those that another keyword reads.
+_PASSIVE = {
+    *("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary"),
+    *("$defs", "definitions", "$comment", "title", "description", "default", "examples"),
+    *("deprecated", "readOnly", "writeOnly", "contentEncoding", "contentMediaType"),
+    *("contentSchema", "then", "else", "minContains", "maxContains"),
+    *("exclusiveMinimum", "exclusiveMaximum"),
+    # The notes that pydantic, OpenAPI and Gemini add.
+    *("discriminator", "example", "propertyOrdering"),
+}
 
 
 class Json(Matching):
@@ -141,5 +151,26 @@ def _validator(text: str) -> Any:
     # Unknown keywords are ignored, so an example in a schema's place would accept anything.
     if not isinstance(schema, dict) or not schema.keys() & kind.VALIDATORS.keys():
         raise EvalkitError('The schema asks for nothing. It needs keywords such as "type".')
+    _check_keywords(schema, kind)
     # An empty registry fetches nothing from the network.
     return kind(schema, registry=Registry())
+
+
+def _check_keywords(schema: dict[str, Any], kind: Any) -> None:
+    """A misspelt keyword, or one of another draft, would be ignored and so check nothing."""
+    from referencing.jsonschema import specification_with
+
+    draft = specification_with(kind.ID_OF(kind.META_SCHEMA))
+    known = {*kind.VALIDATORS, *_PASSIVE}
+    # Definitions can be kept under any name that a reference leads through.
+    holders = set(re.findall(r'"\$ref": "#/([^/"]+)/', json.dumps(schema)))
+    parts = [schema]
+    while parts:
+        part = parts.pop()
+        for keyword in sorted(part.keys() - known - holders):
+            if not keyword.startswith("x-"):
+                raise EvalkitError(
+                    f"The schema's keyword {keyword!r} is unknown in {draft.name}, and would check "
+                    f'nothing.{near(keyword, known)} Begin a note of your own with "x-".'
+                )
+        parts += [own for own in draft.subresources_of(part) if isinstance(own, dict)]
