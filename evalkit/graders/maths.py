@@ -17,15 +17,16 @@ from pathlib import Path
 from evalkit.data.problem import Problem
 from evalkit.errors import ChildError
 from evalkit.graders.base import Mark, Matching
-from evalkit.graders.marked import JOINING, last_box, stated
+from evalkit.graders.marked import JOINING, STEP, last_box, standing, stated, without_step_numbers
+from evalkit.graders.numerals import SCALE
+from evalkit.graders.units import are_compatible, quantity, without_asked_scale
 
 DEADLINE_SECONDS = 10.0
 _FORMULA = re.compile(r"(?<!\\)\$+(.+?)(?<!\\)\$+|\\\((.+?)\\\)|\\\[(.+?)\\\]")
 _INTEGER = re.compile(r"-?[0-9]{1,300}")
 _BASE = re.compile(r"\d_\{?(\d+)\}?$")
-_UNIT = re.compile(
-    r"(?<=[\d})$])(?:\s|\\[ ,;!])*\\(?:text|mbox|mathrm)\{ ?[a-z][a-z ./]+\}(?:\^\{?[23]\}?)?$"
-)
+_DENIAL = re.compile(r"(?:\bnot|n't)(?: equal to)?[ *]*(?:[$\d]|\\[(\[a-z])")
+_SCIENTIFIC = re.compile(r"(?<![\w.^])(\d+(?:\.\d*)?|\.\d+)[eE]([+-]?\d{1,3})(?![\w.])")
 _SIGNS = {"\u00b2": "^2", "\u00b3": "^3", "\u03c0": "\\pi ", "\u2212": "-", "\u00b0": "^\\circ"}
 _TIMED_OUT = "took too long to compare, and count as wrong"
 
@@ -35,17 +36,13 @@ class Maths(Matching):
     needs = "mathematics"
 
     def read(self, text: str, problem: Problem) -> str | None:
-        if box := last_box(text):
-            return box
-        if paragraphs := stated(text):
-            return _formula(re.split(r"(?<=\.)\s+(?=[A-Z])|\n", paragraphs[0])[0])
-        is_bare = "\n" not in text.strip() and not re.search(r"[a-z]{2,} [a-z]{2,} [a-z]", text)
-        return _formula(text) if is_bare else None
+        answer = _answer(standing(text))
+        return answer and without_asked_scale(answer, problem.text)
 
     def read_gold(self, text: str, problem: Problem) -> str | None:
-        gold = last_box(text) or text.rpartition("####")[2].strip()
-        whole = _FORMULA.fullmatch(gold)
-        return _formula(gold) if whole else gold
+        marked = last_box(text) or text.rpartition("####")[2].strip()
+        gold = _formula(marked) if _FORMULA.fullmatch(marked) else marked
+        return gold and without_asked_scale(gold, problem.text)
 
     def same(self, gold: str, reading: str) -> bool:
         return bool(are_equal(gold, reading))
@@ -58,11 +55,32 @@ class Maths(Matching):
         return mark
 
 
+def _answer(text: str) -> str | None:
+    if box := last_box(text):
+        return box
+    if statements := stated(without_step_numbers(text)):
+        sentence = re.split(r"(?<=\.)\s+(?=[A-Z])|\n", statements[0].paragraph)[0]
+        return None if sentence.startswith(STEP) else _asserted(sentence)
+    is_bare = "\n" not in text.strip() and not re.search(r"[a-z]{2,} [a-z]{2,} [a-z]", text)
+    return _asserted(text) if is_bare else None
+
+
+def _asserted(sentence: str) -> str | None:
+    """What comes before any denial, as in "$5$, not $6$"."""
+    if denial := _DENIAL.search(sentence):
+        sentence = sentence[: denial.start()].rstrip(" ,(")
+        if not re.search(r"[\d$\\]", sentence):
+            return None
+    return _formula(sentence)
+
+
 def _formula(line: str) -> str | None:
     """The last in a sentence, or all of a list such as "$1$ and $2$"."""
     found = [*_FORMULA.finditer(line)]
     is_list = all(JOINING.fullmatch(line, a.end(), b.start()) for a, b in pairwise(found))
     formulas = ["".join(own.groups("")).strip() for own in (found if is_list else found[-1:])]
+    if formulas and (scale := re.match(rf"(?:[ *]+{SCALE})+", line[found[-1].end() :])):
+        formulas[-1] += scale[0].replace("*", "")
     return ", ".join(formulas) or line.strip().rstrip(".").strip("*$ ") or None
 
 
@@ -77,16 +95,38 @@ def are_equal(gold: str, reading: str) -> bool | None:
     # math-verify takes a word for a product of letters, and overlooks a number's base.
     if re.fullmatch(r"[A-Za-z]{4,}", right):
         return right.casefold() == given.casefold()
+    if re.fullmatch(r"[A-Za-z]{2,}|\([A-Za-z]\)", right) and right.casefold() == given.casefold():
+        return True
+    # "2e-1" is taken for 0.2, but its writer may have meant Euler's number.
+    if _SCIENTIFIC.fullmatch(right.replace(" ", "")) and right.replace(" ", "") == given.replace(
+        " ", ""
+    ):
+        return True
     if len({base[1] for own in (right, given) if (base := _BASE.search(own))}) > 1:
         return False
-    return VERIFIER.ask(_latex(gold), _latex(reading))
+    (right, unit), (given, given_unit) = quantity(_latex(gold)), quantity(_latex(reading))
+    if not are_compatible(unit, given_unit):
+        return False
+    if any(re.fullmatch(r"\d\d?:\d\d", own) for own in (right, given)) and (unit or given_unit):
+        # math-verify takes a time for a ratio, so that 4:30 would be 2:15.
+        return right.lstrip("0").removesuffix(":00") == given.lstrip("0").removesuffix(":00")
+    return VERIFIER.ask(_with_powers_of_ten(right), _with_powers_of_ten(given))
 
 
 def _latex(text: str) -> str:
-    """Without a unit that is written as text. A bare letter can be a variable, so it stays."""
     text = re.sub(r"\u221a(?:\(([^()]*)\)|(\d+|\w))", r"\\sqrt{\1\2}", text)
-    text = re.sub(r"(?<=\d) (?!and\b|or\b|pi\b)[a-z]{3,}(?: [a-z]{3,})?$", "", text)
-    return _UNIT.sub("", text.translate(str.maketrans(_SIGNS)))
+    return text.translate(str.maketrans(_SIGNS))
+
+
+def _with_powers_of_ten(latex: str) -> str:
+    """math-verify takes the e of 1e-5 for Euler's number, as it is within "e^2+2e-1"."""
+
+    def rewritten(number: re.Match[str]) -> str:
+        is_alone = latex.rpartition("=")[2].strip("- ") == number[0]
+        could_be_euler = re.fullmatch(r"(?!1e)\d+e[+-][1-9]", number[0]) and not is_alone
+        return number[0] if could_be_euler else rf"{{{number[1]} \times 10^{{{int(number[2])}}}}}"
+
+    return _SCIENTIFIC.sub(rewritten, latex)
 
 
 def _spelling(latex: str) -> str:

@@ -4,7 +4,7 @@ import json
 import sys
 import traceback
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 # math-verify rounds to six decimals, which makes all small numbers equal.
@@ -19,7 +19,12 @@ def _differ(right: Any, other: Any) -> bool:
 
 
 def serve() -> None:
-    from math_verify import LatexExtractionConfig, parse, verify
+    from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+    from math_verify import LatexExtractionConfig, parse, parser, verify
+
+    # It would take R for r, and has no setting for that.
+    keeping_case = ConversionConfig(lowercase_symbols=False)
+    parser.latex2sympy = partial(latex2sympy, conversion_config=keeping_case)
 
     # It would drop the t of 2t as a unit.
     rules = replace(LatexExtractionConfig().normalization_config, units=False)
@@ -36,6 +41,8 @@ def serve() -> None:
     # math-verify hides a parser that is broken, and would then only compare spellings.
     if not are_equal(r"\frac{1}{2}", "0.5"):
         raise RuntimeError("LaTeX cannot be parsed. Install math-verify[antlr4_13_2].")
+    if are_equal("2R", "R + r"):
+        raise RuntimeError("This version of math-verify takes R for r.")
     print("ready", flush=True)
     for line in sys.stdin:
         print(json.dumps(are_equal(*json.loads(line))), flush=True)
