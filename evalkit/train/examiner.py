@@ -144,7 +144,7 @@ def _flattened(returned: object) -> Iterator[object]:
 
 
 def _chosen(returned: Sequence[object], computed: Sequence[Result], name: str) -> list[Score]:
-    """The scores that a function returned. If it named none, each of its results' first."""
+    """The scores that a function returned, and the first of each of its other results."""
     scores = []
     for value in returned:
         if not isinstance(value, Score | Result):
@@ -159,9 +159,8 @@ def _chosen(returned: Sequence[object], computed: Sequence[Result], name: str) -
                 "computed."
             )
         scores.append(score)
-    if any(isinstance(value, Score) for value in returned):
-        return scores
-    return [result.scores[0] for result in computed]
+    named = [part.result for score in scores for part in score.parts]
+    return scores + [result.scores[0] for result in computed if result not in named]
 
 
 def _with_pools(scores: Sequence[Score]) -> list[Score]:

@@ -243,7 +243,7 @@ def test_no_baseline_is_replaced_by_the_training_that_is_held_to_it(tmp_path):
     [
         (lambda a, b: None, {"acc": 3}),
         (lambda a, b: b, {"acc": 3}),
-        (lambda a, b: a.acc_norm, {"acc_norm": 1}),
+        (lambda a, b: a.acc_norm, {"acc_norm": 1, "acc": 1}),
         (lambda a, b: (a.acc_norm, b), {"acc_norm": 1, "acc": 1}),
         (lambda a, b: {"a": a.acc_norm, "b": [b.acc_norm, b.acc_norm]}, {"acc_norm": 3}),
         (lambda a, b: evalkit.pool([a.acc_norm, b.acc_norm]), {"acc_norm": 1}),
