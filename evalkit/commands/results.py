@@ -91,7 +91,6 @@ def _compare(arguments: Namespace) -> None:
     summary = _comparison(runs, notes)
     _print(summary)
     if arguments.report:
-        _keep_pages(arguments.report)
         write_comparison_report(summary, arguments.report)
 
 
@@ -107,25 +106,6 @@ def _comparison(runs: dict[str, Run], notes: list[str]) -> Summary:
         summary = replace(summary, status="failed", headline=headline)
     gaps = [" ".join([f"{name} has no scores.", *runs[name].reasons[:1]]) for name in unscored]
     return replace(summary, notes=[*gaps, *notes, *summary.notes])
-
-
-def _keep_pages(folder: Path) -> None:
-    """An earlier table or page of curves is renamed, as a run's report is."""
-    from evalkit.runs.folder import (
-        HTML_FILE,
-        MARKDOWN_FILE,
-        PREVIOUS,
-        RESULTS_FILE,
-        check_ours,
-        own_files,
-    )
-
-    if any((folder / f"{prefix}{RESULTS_FILE}").exists() for prefix in ("", PREVIOUS)):
-        raise EvalkitError(f"{folder} holds a run's own report. Choose another folder.")
-    check_ours(own_files(folder))
-    for name in (MARKDOWN_FILE, HTML_FILE):
-        if (folder / name).exists():
-            (folder / name).replace(folder / f"{PREVIOUS}{name}")
 
 
 def _run_names(paths: list[Path]) -> list[str]:
@@ -191,7 +171,6 @@ def _track(arguments: Namespace) -> None:
     tracked = replace(tracked, warnings=[*unsaved_best(tracked, dict(steps)), *tracked.warnings])
     _print(summarise_track(tracked))
     if arguments.report:
-        _keep_pages(arguments.report)
         write_track_report(tracked, arguments.report)
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from evalkit.errors import EvalkitError
 from evalkit.plugin.options import Options, flag
-from evalkit.runs.folder import RESULTS_FILE, check_ours, own_files, set_aside
+from evalkit.runs.folder import RESULTS_FILE, check_ours, own_files, set_aside, would_replace
 from evalkit.settings import find_upwards
 
 # Whether the run has written its own report, or ran no eval.
@@ -47,13 +47,11 @@ def set_aside_early(config: pytest.Config, args: Sequence[str]) -> None:
 
 def make_way(report: Path, baseline: Path | None) -> None:
     check_ours(own_files(report))
-    if baseline:
-        file = baseline / RESULTS_FILE if baseline.is_dir() else baseline
-        if file.exists() and file.resolve() in [own.resolve() for own in own_files(report)]:
-            raise EvalkitError(
-                f"--report {report} would replace its own --baseline. Report to another folder, or "
-                "promote that run and compare with the baseline file."
-            )
+    if baseline and would_replace(report, baseline):
+        raise EvalkitError(
+            f"--report {report} would replace its own --baseline. Report to another folder, or "
+            "promote that run and compare with the baseline file."
+        )
     set_aside(report)
 
 

@@ -14,6 +14,7 @@ from evalkit.runs.folder import (
     PREVIOUS,
     RESULTS_FILE,
     check_ours,
+    own_files,
     set_aside,
 )
 from evalkit.runs.run import Run
@@ -39,8 +40,12 @@ def write_comparison_report(summary: Summary, folder: Path) -> None:
 
 
 def _write_pages(summary: Summary, page: str, folder: Path) -> None:
-    if (folder / RESULTS_FILE).exists():
+    """An earlier table or page of curves is renamed, as a run's report is."""
+    if any((folder / f"{prefix}{RESULTS_FILE}").exists() for prefix in ("", PREVIOUS)):
         raise EvalkitError(f"{folder} holds a run's own report. Choose another folder.")
     texts = {MARKDOWN_FILE: as_markdown(summary), HTML_FILE: page}
-    check_ours(folder / name for name in texts)
+    check_ours(own_files(folder))
+    for name in texts:
+        if (folder / name).exists():
+            (folder / name).replace(folder / f"{PREVIOUS}{name}")
     write_together(folder, texts)
